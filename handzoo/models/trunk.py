@@ -1,0 +1,135 @@
+"""The frozen DINOv2 trunk that every default model shares, and low-rank adapters for it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from handzoo.models.cpu_math import attention, linear
+
+PATCH = 14
+WIDTH = 384
+HEADS = 6
+PRETRAINED_GRID = 37
+PIXEL_MEAN = (0.485, 0.456, 0.406)
+PIXEL_STD = (0.229, 0.224, 0.225)
+
+
+class LowRank(nn.Module):
+    """A trainable update to one frozen linear layer, zero at first."""
+
+    def __init__(self, inputs: int, outputs: int, rank: int) -> None:
+        super().__init__()
+        self.down = nn.Parameter(torch.randn(rank, inputs) / inputs**0.5)
+        self.up = nn.Parameter(torch.zeros(outputs, rank))
+
+    def forward(self, x: Tensor, layer: nn.Linear) -> Tensor:
+        # The frozen rows' norms span orders of magnitude; this lets one learning rate suit all.
+        up = self.up * layer.weight.norm(dim=1, keepdim=True)
+        return linear(linear(x, self.down.to(x.dtype)), up.to(x.dtype))
+
+
+class BlockAdapter(nn.Module):
+    def __init__(self, rank: int) -> None:
+        super().__init__()
+        self.qkv = LowRank(WIDTH, 3 * WIDTH, rank)
+        self.mix = LowRank(WIDTH, WIDTH, rank)
+        self.contract = LowRank(4 * WIDTH, WIDTH, rank)
+
+
+class Block(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.norm1 = nn.LayerNorm(WIDTH, eps=1e-6)
+        self.qkv = nn.Linear(WIDTH, 3 * WIDTH)
+        self.mix = nn.Linear(WIDTH, WIDTH)
+        self.norm2 = nn.LayerNorm(WIDTH, eps=1e-6)
+        self.expand = nn.Linear(WIDTH, 4 * WIDTH)
+        self.contract = nn.Linear(4 * WIDTH, WIDTH)
+
+    def forward(self, x: Tensor, adapter: BlockAdapter | None = None) -> Tensor:
+        def project(name: str, inputs: Tensor, residual: Tensor | None = None) -> Tensor:
+            layer = getattr(self, name)
+            if adapter is not None:
+                update = getattr(adapter, name)(inputs, layer)
+                residual = update if residual is None else update + residual
+            return linear(inputs, layer.weight, layer.bias, add=residual)
+
+        qkv = project("qkv", self.norm1(x)).unflatten(-1, (3, HEADS, -1))
+        x = project("mix", attention(*qkv.unbind(2)).flatten(2), x)
+        hidden = linear(self.norm2(x), self.expand.weight, self.expand.bias, gelu=True)
+        return project("contract", hidden, x)
+
+
+class Trunk(nn.Module):
+    """The first `depth` blocks of DINOv2 ViT-S/14."""
+
+    def __init__(self, depth: int) -> None:
+        super().__init__()
+        self.embed = nn.Linear(3 * PATCH * PATCH, WIDTH)
+        self.summary_token = nn.Parameter(torch.randn(1, 1, WIDTH) * 0.02)
+        self.positions = nn.Parameter(torch.randn(1, PRETRAINED_GRID, PRETRAINED_GRID, WIDTH) / 50)
+        self.blocks = nn.ModuleList(Block() for _ in range(depth))
+        self.requires_grad_(False)
+
+    def forward(
+        self, pixels: Tensor, depth: int, adapters: Sequence[BlockAdapter] = ()
+    ) -> tuple[Tensor, Tensor]:
+        """Encode RGB [B, 3, 14h, 14w] in 0..255, with `adapters` on the last blocks that run.
+
+        Returns the normalised summary token [B, 384] and patch tokens [B, 384, h, w].
+        """
+        grid = pixels.shape[2] // PATCH, pixels.shape[3] // PATCH
+        # Autocast would keep the residual stream in float32 and cast it before every layer.
+        with torch.autocast(pixels.device.type, enabled=False):
+            x = self._embed(pixels, grid)
+            plain: list[BlockAdapter | None] = [None] * (depth - len(adapters))
+            for block, adapter in zip(self.blocks[:depth], [*plain, *adapters], strict=True):
+                x = block(x, adapter)
+            x = F.layer_norm(x.float(), (WIDTH,), eps=1e-6)
+        return x[:, 0], x[:, 1:].unflatten(1, grid).permute(0, 3, 1, 2)
+
+    def _embed(self, pixels: Tensor, grid: tuple[int, int]) -> Tensor:
+        mean, std = torch.tensor([PIXEL_MEAN, PIXEL_STD], device=pixels.device)[..., None, None]
+        scaled = ((pixels / 255 - mean) / std).to(self.positions.dtype)
+        patches = scaled.unflatten(3, (-1, PATCH)).unflatten(2, (-1, PATCH))
+        patches = patches.permute(0, 2, 4, 1, 3, 5).flatten(3).flatten(1, 2)
+        positions = F.interpolate(self.positions.permute(0, 3, 1, 2).float(), grid, mode="bicubic")
+        x = linear(patches, self.embed.weight, self.embed.bias)
+        x = x + positions.flatten(2).mT.to(x.dtype)
+        return torch.cat([self.summary_token.expand(x.shape[0], -1, -1), x], 1)
+
+    def load_dinov2(self, published: Mapping[str, Tensor]) -> None:
+        """Load the Hub file's tensors, folding each LayerScale into the layer before it."""
+        positions = published["embeddings.position_embeddings"]
+        state = {
+            "embed.weight": published["embeddings.patch_embeddings.projection.weight"].flatten(1),
+            "embed.bias": published["embeddings.patch_embeddings.projection.bias"],
+            "summary_token": published["embeddings.cls_token"] + positions[:, :1],
+            "positions": positions[:, 1:].unflatten(1, (PRETRAINED_GRID, PRETRAINED_GRID)),
+        }
+        for index in range(len(self.blocks)):
+            layer = f"encoder.layer.{index}"
+            for kind in ("weight", "bias"):
+                shape = (-1, 1) if kind == "weight" else (-1,)
+                scale1, scale2 = (
+                    published[f"{layer}.layer_scale{n}.lambda1"].view(shape) for n in (1, 2)
+                )
+                qkv = [
+                    published[f"{layer}.attention.attention.{name}.{kind}"]
+                    for name in ("query", "key", "value")
+                ]
+                block = {
+                    "norm1": published[f"{layer}.norm1.{kind}"],
+                    "qkv": torch.cat(qkv),
+                    "mix": published[f"{layer}.attention.output.dense.{kind}"] * scale1,
+                    "norm2": published[f"{layer}.norm2.{kind}"],
+                    "expand": published[f"{layer}.mlp.fc1.{kind}"],
+                    "contract": published[f"{layer}.mlp.fc2.{kind}"] * scale2,
+                }
+                state |= {f"blocks.{index}.{name}.{kind}": value for name, value in block.items()}
+        self.load_state_dict(state, assign=True)
+        self.requires_grad_(False)

@@ -1,0 +1,137 @@
+"""Augmented views of labelled photos, encoded once by the frozen trunk and kept on disk."""
+
+from __future__ import annotations
+
+import hashlib
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+
+import torch
+from torch import Tensor
+from torchvision.transforms.v2 import functional as transforms
+
+from handzoo import boxes as box_ops
+from handzoo.media.photos import read_photo
+from handzoo.models.frame import FRAME_SIDE, Frame, encode
+from handzoo.models.trunk import Trunk
+from handzoo.scene import Hands, Regions, Scene
+
+MIN_VISIBLE = 0.4
+
+
+@dataclass(frozen=True)
+class View:
+    window: tuple[int, int, int, int]
+    mirrored: bool = False
+    side: int = FRAME_SIDE
+    brightness: float = 1.0
+    saturation: float = 1.0
+
+    @staticmethod
+    def choose(photo_key: str, number: int, width: int, height: int) -> View:
+        """View 0 is the whole photo; odd views are mirrored."""
+        rng = random.Random(f"{photo_key}:{number}")
+        # Small photos are mostly close-ups, which teach more when shown smaller, and cost less.
+        side = rng.randint(220, FRAME_SIDE) if max(width, height) < 400 else FRAME_SIDE
+        if number == 0:
+            return View((0, 0, width, height), side=side)
+        kept = rng.uniform(0.6, 1.1)
+        w, h = (max(1, round(n * min(1, kept * rng.uniform(0.9, 1.1)))) for n in (width, height))
+        x, y = rng.randint(0, width - w), rng.randint(0, height - h)
+        return View(
+            (x, y, x + w, y + h),
+            mirrored=number % 2 == 1,
+            side=round(side * rng.uniform(0.75, 1)),
+            brightness=rng.uniform(0.6, 1.3),
+            saturation=0 if rng.random() < 0.1 else rng.uniform(0.6, 1.4),
+        )
+
+    def of_pixels(self, pixels: Tensor) -> Tensor:
+        x1, y1, x2, y2 = self.window
+        pixels = transforms.adjust_saturation(pixels[:, y1:y2, x1:x2], self.saturation)
+        pixels = transforms.adjust_brightness(pixels, self.brightness)
+        return pixels.flip(2) if self.mirrored else pixels
+
+    def of_labels(self, labels: Scene) -> Scene:
+        x1, y1, x2, y2 = self.window
+        width, height = x2 - x1, y2 - y1
+        slivers = [torch.zeros(0, 4)]
+
+        def visible(regions: Regions) -> Tensor:
+            inside = box_ops.intersection(regions.boxes, torch.tensor(self.window))
+            return box_ops.areas(inside) / box_ops.areas(regions.boxes)
+
+        def move(regions: Regions) -> Regions:
+            share = visible(regions)
+            boxes = box_ops.clip(regions.boxes - torch.tensor([x1, y1, x1, y1]), width, height)
+            boxes = box_ops.mirror(boxes, width) if self.mirrored else boxes
+            if regions is labels.ignore:
+                return Regions(boxes[share > 0])
+            if regions is labels.hands or regions is labels.faces:
+                slivers.append(boxes[(share > 0) & (share < MIN_VISIBLE)])
+            return replace(regions, boxes=boxes)[share >= MIN_VISIBLE]
+
+        moved = replace(labels.map_regions(move), width=width, height=height)
+        moved.ignore = Regions(torch.cat([(moved.ignore or Regions()).boxes, *slivers]))
+        if moved.hands.object is not None and labels.objects is not None:
+            kept = visible(labels.objects) >= MIN_VISIBLE
+            new_rows = torch.cat([torch.where(kept, kept.cumsum(0) - 1, -1), torch.tensor([-1])])
+            moved.hands.object = new_rows[moved.hands.object]
+        if self.mirrored:
+            moved.hands = mirror_appearance(moved.hands)
+        return moved
+
+
+def mirror_appearance(hands: Hands) -> Hands:
+    """Swap sides and flip masks, as a mirror does. The boxes are left to the caller."""
+    return replace(
+        hands,
+        right=None if hands.right is None else 1 - hands.right,
+        masks=None if hands.masks is None else hands.masks.flip(2),
+    )
+
+
+class ViewCache:
+    """Files are named by the photo's content, so corrected labels reuse them."""
+
+    def __init__(self, photos: Sequence[Scene], trunk: Trunk, folder: Path) -> None:
+        self.photos = photos
+        self.trunk = trunk
+        self.folder = folder
+
+    def __len__(self) -> int:
+        return len(self.photos)
+
+    def key(self, index: int) -> str:
+        return _content_key(str(self.photos[index].source))
+
+    def get(self, index: int, number: int = 0) -> tuple[Frame, Scene]:
+        """Return view `number` of a photo and its labels, encoding it on first use."""
+        photo = self.photos[index]
+        view = View.choose(self.key(index), number, photo.width, photo.height)
+        path = self.folder / f"{self.key(index)}-{number}.pt"
+        if not path.exists():
+            with torch.no_grad():
+                pixels = view.of_pixels(read_photo(str(photo.source)))
+                (frame,) = encode(self.trunk, [pixels], view.side)
+            save_atomically({"tokens": frame.tokens.half(), "pixels": frame.pixels}, path)
+        saved = torch.load(path, map_location=self.trunk.positions.device, mmap=True)
+        labels = view.of_labels(photo).to(self.trunk.positions.device)
+        return Frame(saved["tokens"], saved["pixels"], labels.width, labels.height), labels
+
+
+@cache
+def _content_key(path: str) -> str:
+    return hashlib.sha256(Path(path).read_bytes()).hexdigest()[:24]
+
+
+def save_atomically(value: object, path: Path) -> None:
+    import os
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_suffix(f".{os.getpid()}.partial")
+    torch.save(value, partial)
+    partial.replace(path)
