@@ -1,0 +1,35 @@
+"""Affinity-based attentional pooling (ContactHands, equations 1 and 2)."""
+
+from __future__ import annotations
+
+from torch import Tensor, nn
+
+from handzoo.ops import affinity_pool
+
+
+class AffinityPooling(nn.Module):
+    """Adds to a hand's features the parts of a hand-object union that resemble them.
+
+    The norm starts at zero, so a new layer returns each pair's hand unchanged.
+    """
+
+    def __init__(self, channels: int = 256, groups: int = 32) -> None:
+        super().__init__()
+        self.hand_projection = nn.Conv2d(channels, channels, 1)
+        self.union_projection = nn.Conv2d(channels, channels, 1)
+        self.norm = nn.GroupNorm(groups, channels)
+        nn.init.zeros_(self.norm.weight)
+
+    def forward(self, hands: Tensor, unions: Tensor, hand_index: Tensor) -> Tensor:
+        """Map hands [N,C,h,w], unions [P,C,h,w] and each union's hand [P] to [P,C,h,w]."""
+        norm = self.norm
+        queries = self._queries(hands)
+        return affinity_pool(
+            queries, hands, unions, hand_index, norm.weight, norm.bias, norm.num_groups, norm.eps
+        )
+
+    def _queries(self, hands: Tensor) -> Tensor:
+        # (A h)·(B u) = (BᵀA h)·u, so both projections run once per hand and none per pair.
+        # B's bias only shifts a softmax row, and so has no effect.
+        projected = self.hand_projection(hands).flatten(2)
+        return (self.union_projection.weight.flatten(1).T @ projected).reshape(hands.shape)
