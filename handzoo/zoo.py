@@ -1,0 +1,148 @@
+"""The zoo's table of models and weights, and the one function that loads them."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, fields
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+
+from handzoo.weights import FILE_NAME, Checkpoint, HubFile, WeightsError
+
+if TYPE_CHECKING:
+    from handzoo.models.base import ZooModel
+
+PRETRAINED = Path(__file__).parent / "pretrained"
+
+
+@dataclass(frozen=True)
+class Entry:
+    model: str
+    """`module:class`, imported when the model is loaded."""
+    weights: Path | HubFile | None = None
+    """None for a paper configuration, which needs `weights=`."""
+    includes: Mapping[str, str] = field(default_factory=dict)
+    """Key prefix to the zoo name whose weights fill the keys that `weights` leaves out."""
+
+
+ZOO = {
+    "contact_rcnn": Entry(
+        "handzoo.models.contact.model:ContactRCNN", PRETRAINED / "contact_rcnn.safetensors"
+    ),
+}
+
+
+def load(
+    model: str | Path,
+    *,
+    weights: str | Path | None = "default",
+    revision: str | None = None,
+    device: str | torch.device = "cpu",
+    precision: str = "float32",
+    **config: Any,
+) -> ZooModel:
+    """Return a model in eval mode, from a zoo name, a saved folder or a Hub repo id.
+
+    Args:
+        weights: With a zoo name: a folder, file or repo id to use in place of the zoo's weights,
+            or None for random heads on the pretrained trunk.
+        revision: The branch, tag or commit of a repo id.
+        precision: The trunk's type: "float32", "bfloat16" or "float16".
+        config: Fields of the model's `Config` to change, such as `min_score`.
+    """
+    target = _available(device)
+    name = model if isinstance(model, str) and model in ZOO else None
+    if name is None and weights != "default":
+        raise ValueError(f"weights= goes with a zoo name ({', '.join(ZOO)}), not with {model}")
+    if name is not None and weights is None:
+        return _finish(_build(name, config), target, precision)
+
+    shipped = name is not None and weights == "default"
+    origin = _zoo_file(str(name)) if shipped else _find(str(weights if name else model), revision)
+    saved = Checkpoint.read(origin)
+    if saved.name not in ([name] if name else ZOO):
+        raise WeightsError(f"{origin} holds {saved.name}, not {name or 'a model of this zoo'}")
+    built = _build(saved.name, saved.config | config)
+    included = _included(saved.name, built.own_state()) if shipped else {}
+    built.load_own_state(included | saved.tensors, origin)
+    return _finish(built, target, precision)
+
+
+def write_packaged(model: ZooModel) -> Path:
+    """For maintainers: make `model` the packaged weights of its zoo name, in half precision.
+
+    Tensors that the entry's `includes` already supply are left out.
+    """
+    own = model.own_state()
+    included = _included(model.name, own)
+    tensors = {}
+    for key, tensor in own.items():
+        tensor = (tensor.half() if tensor.is_floating_point() else tensor).cpu()
+        if not tensor.isfinite().all():
+            raise WeightsError(f"{key} is not finite in half precision")
+        if key not in included or not torch.equal(included[key], tensor):
+            tensors[key] = tensor
+    path = PRETRAINED / f"{model.name}.safetensors"
+    Checkpoint(model.name, asdict(model.config), tensors).write(path)
+    return path
+
+
+def _zoo_file(name: str) -> Path:
+    weights = ZOO[name].weights
+    if weights is None:
+        raise WeightsError(
+            f"{name} is a paper configuration with no shipped weights. Pass weights=FOLDER, "
+            "as written by `handzoo import` or `handzoo train`, or weights=None for random ones."
+        )
+    return weights.fetch() if isinstance(weights, HubFile) else weights
+
+
+def _included(name: str, wanted: Mapping[str, Tensor] | None = None) -> dict[str, Tensor]:
+    tensors = {}
+    for prefix, other in ZOO[name].includes.items():
+        theirs = _included(other) | Checkpoint.read(_zoo_file(other)).tensors
+        tensors |= {prefix + key: tensor for key, tensor in theirs.items()}
+    return {key: tensor for key, tensor in tensors.items() if wanted is None or key in wanted}
+
+
+def _find(where: str, revision: str | None) -> Path:
+    path = Path(where).expanduser()
+    if path.exists():
+        return path / FILE_NAME if path.is_dir() else path
+    owner, *rest = where.split("/")
+    # A mistyped "runs/best" must not fetch a stranger's model when a folder "runs" is here.
+    if len(rest) != 1 or not owner or (os.path.isdir(owner) and revision is None):
+        raise WeightsError(
+            f"{where} is not a zoo name ({', '.join(ZOO)}), an existing folder or a Hub repo id"
+        )
+    return HubFile(where, revision).fetch()
+
+
+def _build(name: str, config: Mapping[str, Any]) -> ZooModel:
+    kind: type[ZooModel] = resolve_name(ZOO[name].model)
+    known = [option.name for option in fields(kind.Config)]
+    if unknown := config.keys() - known:
+        raise ValueError(
+            f"{name} has no option {', '.join(sorted(unknown))}; it has {', '.join(known)}"
+        )
+    # JSON turns a frozen configuration's tuples into lists.
+    values = {key: tuple(v) if isinstance(v, list) else v for key, v in config.items()}
+    return kind(kind.Config(**values))
+
+
+def _available(device: str | torch.device) -> torch.device:
+    try:
+        return torch.empty(0, device=device).device
+    except (RuntimeError, AssertionError, ImportError) as error:
+        cause = str(error).splitlines()[0]
+        raise ValueError(f"device {str(device)!r} is not available: {cause}") from None
+
+
+def _finish(model: ZooModel, device: torch.device, precision: str) -> ZooModel:
+    model.set_precision(precision)
+    return model.to(device).eval()

@@ -1,0 +1,24 @@
+"""torch.hub entry points. Each takes the keyword arguments of `handzoo.load`."""
+
+from pathlib import Path as _Path
+from typing import Any as _Any
+
+import handzoo as _handzoo
+
+dependencies = ["torch", "torchvision", "huggingface_hub", "safetensors", "PIL", "numpy"]
+
+
+def _load(name: str, options: dict[str, _Any]) -> _Any:
+    # Python keeps the copy of handzoo that was imported first, whichever torch.hub asks for.
+    here = _Path(__file__).parent / "handzoo" / "__init__.py"
+    if f'__version__ = "{_handzoo.__version__}"' not in here.read_text(encoding="utf-8"):
+        raise ImportError(
+            f"handzoo {_handzoo.__version__} is already imported from {_handzoo.__path__[0]}, "
+            f"and {here.parent} is another version. Call handzoo.load, or start a new process."
+        )
+    return _handzoo.load(name, **options)
+
+
+def contact_rcnn(**options: _Any) -> _Any:
+    """Hands, their masks, and four contact states."""
+    return _load("contact_rcnn", options)
