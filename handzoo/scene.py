@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -41,6 +41,13 @@ class Regions:
     def to(self: RegionsT, device: torch.device | str) -> RegionsT:
         return self._map(lambda column: column.to(device))
 
+    @classmethod
+    def cat(cls: type[RegionsT], parts: Sequence[RegionsT]) -> RegionsT:
+        """Join the rows of `parts`, keeping the columns that all of them have."""
+        columns = {c.name: [getattr(part, c.name) for part in parts] for c in fields(cls)}
+        whole = {k: v for k, v in columns.items() if v and all(c is not None for c in v)}
+        return cls(**{name: torch.cat(column) for name, column in whole.items()})
+
     def _map(self: RegionsT, change: Callable[[Tensor], Tensor]) -> RegionsT:
         columns = {column.name: getattr(self, column.name) for column in fields(self)}
         return replace(self, **{k: change(v) for k, v in columns.items() if v is not None})
@@ -60,6 +67,12 @@ class Hands(Regions):
     """[N] row of the touched object in `Scene.objects`, or -1."""
     masks: Tensor | None = None
     """[N, 28, 28] probabilities that span each box; see `Scene.paste_masks`."""
+
+    def column(self, name: str) -> Tensor:
+        """Return a column of probabilities, with NaN throughout if it is absent."""
+        values: Tensor | None = getattr(self, name)
+        shape = {"contact": (len(CONTACT_STATES),), "masks": (MASK_SIZE, MASK_SIZE)}.get(name, ())
+        return self.boxes.new_full((len(self), *shape), torch.nan) if values is None else values
 
 
 @dataclass(eq=False)
@@ -106,6 +119,13 @@ class Scene:
         scale = [width / self.width, height / self.height] * 2
         scaled = self.map_regions(lambda r: replace(r, boxes=r.boxes * r.boxes.new_tensor(scale)))
         return replace(scaled, width=width, height=height)
+
+    def touched_boxes(self) -> Tensor:
+        """Return the box of each hand's object as [N, 4], NaN for a hand that has none."""
+        if self.objects is None or self.hands.object is None:
+            return torch.full_like(self.hands.boxes, torch.nan)
+        missing = self.objects.boxes.new_full((1, 4), torch.nan)
+        return torch.cat([self.objects.boxes, missing])[self.hands.object]
 
     def to_dict(self) -> dict[str, Any]:
         """Return the JSON-ready record."""

@@ -40,6 +40,10 @@ def linear(
 def attention(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
     """Scaled dot-product attention on [batch, tokens, heads, width] tensors."""
     q, k, v = (part.transpose(1, 2) for part in (queries, keys, values))
+    if q.is_cpu and q.dtype == torch.bfloat16 and q.requires_grad:
+        # The fused kernel's bfloat16 backward pass is four times slower than these products.
+        q, k, v = q.contiguous(), k.contiguous(), v.contiguous()
+        return ((q @ k.mT * q.shape[-1] ** -0.5).softmax(-1) @ v).transpose(1, 2)
     if not _suits_onednn(q) or q.shape[2] < MIN_TOKENS_FOR_HEAD_LOOP:
         return F.scaled_dot_product_attention(q, k, v).transpose(1, 2)
     mixed = q.new_empty(queries.shape)

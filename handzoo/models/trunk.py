@@ -18,6 +18,12 @@ PIXEL_MEAN = (0.485, 0.456, 0.406)
 PIXEL_STD = (0.229, 0.224, 0.225)
 
 
+def normalise(pixels: Tensor) -> Tensor:
+    """Standardise RGB [..., 3, H, W] in 0..255 by ImageNet's statistics."""
+    mean, std = torch.tensor([PIXEL_MEAN, PIXEL_STD], device=pixels.device)[..., None, None]
+    return (pixels / 255 - mean) / std
+
+
 class LowRank(nn.Module):
     """A trainable update to one frozen linear layer, zero at first."""
 
@@ -93,8 +99,7 @@ class Trunk(nn.Module):
         return x[:, 0], x[:, 1:].unflatten(1, grid).permute(0, 3, 1, 2)
 
     def _embed(self, pixels: Tensor, grid: tuple[int, int]) -> Tensor:
-        mean, std = torch.tensor([PIXEL_MEAN, PIXEL_STD], device=pixels.device)[..., None, None]
-        scaled = ((pixels / 255 - mean) / std).to(self.positions.dtype)
+        scaled = normalise(pixels).to(self.positions.dtype)
         patches = scaled.unflatten(3, (-1, PATCH)).unflatten(2, (-1, PATCH))
         patches = patches.permute(0, 2, 4, 1, 3, 5).flatten(3).flatten(1, 2)
         positions = F.interpolate(self.positions.permute(0, 3, 1, 2).float(), grid, mode="bicubic")

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
+from typing import TypeVar
 
 import torch
 from torch import Tensor
@@ -18,8 +19,11 @@ from handzoo.media.photos import read_photo
 from handzoo.models.frame import FRAME_SIDE, Frame, encode
 from handzoo.models.trunk import Trunk
 from handzoo.scene import Hands, Regions, Scene
+from handzoo.training.storage import cached
 
 MIN_VISIBLE = 0.4
+
+HandsT = TypeVar("HandsT", bound=Hands)
 
 
 @dataclass(frozen=True)
@@ -85,7 +89,7 @@ class View:
         return moved
 
 
-def mirror_appearance(hands: Hands) -> Hands:
+def mirror_appearance(hands: HandsT) -> HandsT:
     """Swap sides and flip masks, as a mirror does. The boxes are left to the caller."""
     return replace(
         hands,
@@ -97,10 +101,11 @@ def mirror_appearance(hands: Hands) -> Hands:
 class ViewCache:
     """Files are named by the photo's content, so corrected labels reuse them."""
 
-    def __init__(self, photos: Sequence[Scene], trunk: Trunk, folder: Path) -> None:
+    def __init__(self, photos: Sequence[Scene], trunk: Trunk, folder: Path, count: int = 4) -> None:
         self.photos = photos
         self.trunk = trunk
         self.folder = folder
+        self.count = count
 
     def __len__(self) -> int:
         return len(self.photos)
@@ -108,30 +113,29 @@ class ViewCache:
     def key(self, index: int) -> str:
         return _content_key(str(self.photos[index].source))
 
+    def number_in_turn(self, index: int, epoch: int) -> int:
+        """Each photo goes round its `count` views, and every epoch mixes all of them."""
+        return (index + epoch) % self.count
+
+    def in_turn(self, index: int, epoch: int) -> tuple[Frame, Scene]:
+        return self.get(index, self.number_in_turn(index, epoch))
+
     def get(self, index: int, number: int = 0) -> tuple[Frame, Scene]:
         """Return view `number` of a photo and its labels, encoding it on first use."""
         photo = self.photos[index]
         view = View.choose(self.key(index), number, photo.width, photo.height)
-        path = self.folder / f"{self.key(index)}-{number}.pt"
-        if not path.exists():
-            with torch.no_grad():
-                pixels = view.of_pixels(read_photo(str(photo.source)))
-                (frame,) = encode(self.trunk, [pixels], view.side)
-            save_atomically({"tokens": frame.tokens.half(), "pixels": frame.pixels}, path)
-        saved = torch.load(path, map_location=self.trunk.positions.device, mmap=True)
-        labels = view.of_labels(photo).to(self.trunk.positions.device)
+        device = self.trunk.positions.device
+
+        def encode_view() -> dict[str, Tensor]:
+            pixels = view.of_pixels(read_photo(str(photo.source)))
+            (frame,) = encode(self.trunk, [pixels], view.side)
+            return {"tokens": frame.tokens.half(), "pixels": frame.pixels}
+
+        saved = cached(self.folder / f"{self.key(index)}-{number}.pt", encode_view, device)
+        labels = view.of_labels(photo).to(device)
         return Frame(saved["tokens"], saved["pixels"], labels.width, labels.height), labels
 
 
 @cache
 def _content_key(path: str) -> str:
     return hashlib.sha256(Path(path).read_bytes()).hexdigest()[:24]
-
-
-def save_atomically(value: object, path: Path) -> None:
-    import os
-
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_suffix(f".{os.getpid()}.partial")
-    torch.save(value, partial)
-    partial.replace(path)

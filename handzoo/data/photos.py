@@ -1,0 +1,37 @@
+"""Labelled photos: JSON Lines records, with people from COCO's annotations where there are any."""
+
+from __future__ import annotations
+
+import json
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+import torch
+from torchvision.ops import box_convert
+
+from handzoo.records import read_records
+from handzoo.scene import People, Scene
+
+
+def read_labelled_photos(path: Path, sets: Collection[str] = ()) -> list[Scene]:
+    """Read records whose `source` lies relative to their file, keeping only `sets` if given."""
+    photos = [scene for scene in read_records(path) if not sets or scene.extra.get("set") in sets]
+    for photo in photos:
+        photo.source = str((path.parent / str(photo.source)).resolve())
+    return photos
+
+
+def add_coco_people(photos: Sequence[Scene], path: Path) -> None:
+    """Fill in `bodies` for the photos that a COCO annotation file covers."""
+    coco = json.loads(path.read_bytes())
+    (person,) = (entry["id"] for entry in coco["categories"] if entry["name"] == "person")
+    boxes = defaultdict(list)
+    for entry in coco["annotations"]:
+        if entry["category_id"] == person and not entry.get("iscrowd"):
+            boxes[entry["image_id"]].append(entry["bbox"])
+    ids = {str((path.parent / e["file_name"]).resolve()): e["id"] for e in coco["images"]}
+    for photo in photos:
+        if photo.source in ids and photo.bodies is None:
+            corners = torch.tensor(boxes[ids[photo.source]]).float().view(-1, 4)
+            photo.bodies = People(box_convert(corners, "xywh", "xyxy"))

@@ -1,0 +1,40 @@
+"""How contact_rcnn's heads are trained."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from copy import deepcopy
+
+from handzoo.models.contact.model import ContactRCNN
+from handzoo.scene import Scene
+from handzoo.training import hand_stages
+from handzoo.training.loop import Run
+from handzoo.training.mask_stage import find_masks, mask_stage
+from handzoo.training.storage import cached
+from handzoo.training.views import ViewCache
+
+STAGES = ("dense", "hand", "context", "mask")
+
+
+def train(model: ContactRCNN, photos: Sequence[Scene], run: Run) -> None:
+    """`dense` then `context` are independent of `hand` then `mask`, and can run beside them."""
+    detector = model.detector
+    views = ViewCache(photos, model.trunk, run.cache / "views")
+    scout = deepcopy(detector.dense)
+    if run.includes("dense"):
+        run.fit(hand_stages.dense_stage("dense", detector.dense, views, epochs=16))
+    if run.includes("hand"):
+        # The finished first stage hardly errs on its own photos; a briefly trained one errs
+        # there as it will on new ones.
+        plain = ViewCache(photos, model.trunk, views.folder, count=1)
+        run.fit(hand_stages.dense_stage("scout", scout, plain, epochs=1.5))
+        alarms = cached(
+            run.folder / "checkpoints" / "false_alarms.pt",
+            lambda: hand_stages.mine_false_alarms(scout.eval(), plain),
+        )
+        run.fit(hand_stages.hand_stage(detector.hand, plain, alarms, epochs=14))
+    if run.includes("context"):
+        neighbours = hand_stages.remembered_neighbours(detector.dense, views)
+        run.fit(hand_stages.context_stage("context", detector.context, views, neighbours, epochs=8))
+    if run.includes("mask"):
+        run.fit(mask_stage(detector, views, find_masks(views, run), epochs=12))
