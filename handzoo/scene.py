@@ -74,6 +74,17 @@ class Hands(Regions):
         shape = {"contact": (len(CONTACT_STATES),), "masks": (MASK_SIZE, MASK_SIZE)}.get(name, ())
         return self.boxes.new_full((len(self), *shape), torch.nan) if values is None else values
 
+    def five_states(self) -> Tensor:
+        """Return 100DOH's state [N]: none, self, person, portable, fixed as 0 to 4; -1 if unsure.
+
+        Of two equally likely states, the later one counts.
+        """
+        contact, portable = self.column("contact"), self.column("portable")
+        likeliest = 3 - contact.nan_to_num().flip(1).argmax(1)
+        holds = likeliest == 3
+        unsure = (contact.nan_to_num().amax(1) == 0) | (holds & portable.isnan())
+        return torch.where(unsure, -1, likeliest + (holds & (portable < 0.5)))
+
 
 @dataclass(eq=False)
 class People(Regions):

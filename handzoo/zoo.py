@@ -68,7 +68,7 @@ def load(
     if saved.name not in ([name] if name else ZOO):
         raise WeightsError(f"{origin} holds {saved.name}, not {name or 'a model of this zoo'}")
     built = _build(saved.name, saved.config | config)
-    included = _included(saved.name, built.own_state()) if shipped else {}
+    included = included_weights(saved.name, built.own_state()) if shipped else {}
     built.load_own_state(included | saved.tensors, origin)
     return _finish(built, target, precision)
 
@@ -79,7 +79,7 @@ def write_packaged(model: ZooModel) -> Path:
     Tensors that the entry's `includes` already supply are left out.
     """
     own = model.own_state()
-    included = _included(model.name, own)
+    included = included_weights(model.name, own)
     tensors = {}
     for key, tensor in own.items():
         tensor = (tensor.half() if tensor.is_floating_point() else tensor).cpu()
@@ -102,10 +102,10 @@ def _zoo_file(name: str) -> Path:
     return weights.fetch() if isinstance(weights, HubFile) else weights
 
 
-def _included(name: str, wanted: Mapping[str, Tensor] | None = None) -> dict[str, Tensor]:
+def included_weights(name: str, wanted: Mapping[str, Tensor] | None = None) -> dict[str, Tensor]:
     tensors = {}
     for prefix, other in ZOO[name].includes.items():
-        theirs = _included(other) | Checkpoint.read(_zoo_file(other)).tensors
+        theirs = included_weights(other) | Checkpoint.read(_zoo_file(other)).tensors
         tensors |= {prefix + key: tensor for key, tensor in theirs.items()}
     return {key: tensor for key, tensor in tensors.items() if wanted is None or key in wanted}
 

@@ -10,15 +10,20 @@ from pathlib import Path
 import torch
 from torchvision.ops import box_convert
 
-from handzoo.records import read_records
+from handzoo.records import RecordError, read_labels
 from handzoo.scene import People, Scene
 
 
 def read_labelled_photos(path: Path, sets: Collection[str] = ()) -> list[Scene]:
-    """Read records whose `source` lies relative to their file, keeping only `sets` if given."""
-    photos = [scene for scene in read_records(path) if not sets or scene.extra.get("set") in sets]
-    for photo in photos:
-        photo.source = str((path.parent / str(photo.source)).resolve())
+    """Read a records file or a folder of them, keeping only the records of `sets` if given.
+
+    A `coco.json` beside the file adds people to the photos that it covers.
+    """
+    photos = [scene for scene in read_labels(path) if not sets or scene.extra.get("set") in sets]
+    if not photos:
+        raise RecordError(f"{path} has no records" + (f" of set {', '.join(sets)}" if sets else ""))
+    if path.is_file() and (coco := path.with_name("coco.json")).is_file():
+        add_coco_people(photos, coco)
     return photos
 
 
@@ -30,7 +35,7 @@ def add_coco_people(photos: Sequence[Scene], path: Path) -> None:
     for entry in coco["annotations"]:
         if entry["category_id"] == person and not entry.get("iscrowd"):
             boxes[entry["image_id"]].append(entry["bbox"])
-    ids = {str((path.parent / e["file_name"]).resolve()): e["id"] for e in coco["images"]}
+    ids = {str((path.parent / e["file_name"]).absolute()): e["id"] for e in coco["images"]}
     for photo in photos:
         if photo.source in ids and photo.bodies is None:
             corners = torch.tensor(boxes[ids[photo.source]]).float().view(-1, 4)

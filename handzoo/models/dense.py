@@ -113,7 +113,9 @@ class DenseDetector(nn.Module):
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(self, frames: Sequence[Frame]) -> list[dict[str, DenseMap]]:
-        raw = map_by_shape(self._predict, [frame.tokens for frame in frames])
+        raw = map_by_shape(
+            self._predict, [frame.tokens.permute(1, 2, 0).float() for frame in frames]
+        )
         with torch.autocast(self.fine.weight.device.type, enabled=False):
             return [
                 {
@@ -124,7 +126,7 @@ class DenseDetector(nn.Module):
             ]
 
     def _predict(self, tokens: Tensor) -> list[tuple[Tensor, ...]]:
-        near = self.near(self.reduce(tokens.float().contiguous(memory_format=torch.channels_last)))
+        near = self.near(self.reduce(tokens.permute(0, 3, 1, 2)))
         fine = self.fine(F.relu(self.refine(F.pixel_shuffle(self.upsample(near), 2)))).float()
         coarse = self.coarse(F.relu(self.far(near))).float()
         return [

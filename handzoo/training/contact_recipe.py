@@ -13,8 +13,6 @@ from handzoo.training.mask_stage import find_masks, mask_stage
 from handzoo.training.storage import cached
 from handzoo.training.views import ViewCache
 
-STAGES = ("dense", "hand", "context", "mask")
-
 
 def train(model: ContactRCNN, photos: Sequence[Scene], run: Run) -> None:
     """`dense` then `context` are independent of `hand` then `mask`, and can run beside them."""

@@ -132,7 +132,7 @@ def context_stage(
         for photo in photos:
             number = views.number_in_turn(photo, epoch)
             frame, labels = views.get(photo, number)
-            hands = labels.hands.boxes.lerp(jitter(labels.hands.boxes), 0.6)
+            hands = jitter(labels.hands.boxes, 0.6)
             pairings.append(Pairing(frame, hands, neighbours(photo, number)))
             contact.append(labels.hands.column("contact"))
         return {"contact": contact_loss(head(pairings), torch.cat(contact))}

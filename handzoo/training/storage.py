@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from handzoo.atomic import replacing
+
 
 def save_atomically(value: object, path: Path) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_suffix(f".{os.getpid()}.partial")
-    torch.save(value, partial)
-    partial.replace(path)
+    with replacing(path) as partial:
+        torch.save(value, partial)
 
 
 def cached(path: Path, compute: Callable[[], object], device: torch.device | str = "cpu") -> Any:

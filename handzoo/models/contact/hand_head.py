@@ -69,11 +69,11 @@ def match_targets(proposals: Tensor, windows: Tensor, labels: Scene) -> HandTarg
     )
 
 
-def jitter(boxes: Tensor) -> Tensor:
-    """Disturb labelled boxes about as much as the first stage errs."""
+def jitter(boxes: Tensor, strength: float = 1.0) -> Tensor:
+    """Disturb labelled boxes, by default about as much as the first stage errs."""
     noise = torch.randn_like(boxes) * 0.12
     noise[:, 2:] += torch.randn_like(noise[:, :1]) * 0.15
-    return box_ops.decode(noise, boxes)
+    return box_ops.decode(noise * strength, boxes)
 
 
 def false_alarms(proposals: Regions, labels: Scene) -> Regions:

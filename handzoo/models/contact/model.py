@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from handzoo.boxes import sizes
 from handzoo.models.base import TrunkModel
 from handzoo.models.contact.detector import HandDetector
 from handzoo.models.frame import Frame
@@ -32,7 +32,7 @@ class ContactRCNN(TrunkModel):
         self.detector = HandDetector(affinity=self.config.affinity, spatial=self.config.spatial)
 
     def analyse(
-        self, frames: Sequence[Frame], *, objects: Any = None, bodies: Any = None
+        self, frames: list[Frame], *, objects: Any = None, bodies: Any = None
     ) -> list[Scene]:
         """`objects` and `bodies` replace the detected boxes that hands are paired with.
 
@@ -49,5 +49,20 @@ class ContactRCNN(TrunkModel):
             for frame, found in zip(frames, findings, strict=True)
         ]
 
-    def frame_loss(self, frames: Sequence[Frame], targets: Sequence[Scene]) -> dict[str, Tensor]:
+    def frame_loss(self, frames: list[Frame], targets: list[Scene]) -> dict[str, Tensor]:
         return self.detector.loss(self.trunk, frames, targets)
+
+
+def _per_frame(kind: str, given: Any, frames: list[Frame]) -> list[Tensor]:
+    if len(frames) == 1 and (len(given) != 1 or torch.as_tensor(given[0]).shape == (4,)):
+        given = [given]
+    if len(given) != len(frames):
+        raise ValueError(f"{kind} needs boxes for each of {len(frames)} pictures, got {len(given)}")
+    checked = []
+    for each in given:
+        boxes = torch.as_tensor(each, dtype=torch.float32, device=frames[0].tokens.device)
+        boxes = boxes if boxes.numel() else boxes.view(0, 4)
+        if boxes.shape[1:] != (4,) or not (boxes.isfinite().all() & (sizes(boxes) >= 0).all()):
+            raise ValueError(f"{kind} must be [K, 4] as x1, y1, x2, y2, got {boxes}")
+        checked.append(boxes)
+    return checked

@@ -1,0 +1,131 @@
+"""The interaction detector: each hand's side and state, and which object it touches."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from handzoo import boxes as box_ops
+from handzoo.models.contact.detector import CLOSE_UP_SHARE, Findings
+from handzoo.models.frame import Frame
+from handzoo.models.intertracker.links import LinkEvidence, LinkScorer, link_loss
+from handzoo.models.trunk import WIDTH
+from handzoo.nn import Interaction, InteractionHead, interaction_loss
+from handzoo.scene import Hands, Regions, Scene
+
+CHANNELS = 32
+ROI_SIZE = 5
+CONTEXTS = (2.0, 6.0)
+CANDIDATE_SCORE = 0.05
+MAX_CANDIDATES = 40
+
+
+@dataclass
+class Cues:
+    hands: Hands
+    candidates: Regions
+    rank: Callable[[Regions], Tensor]
+    """Each hand's link score with any boxes, [hands, boxes] in 0..1."""
+
+
+class HandContext(nn.Module):
+    """The paper's interaction and auxiliary branches, on frame features around each hand."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.reduce = nn.Sequential(nn.Dropout2d(0.2), nn.Conv2d(WIDTH, CHANNELS, 1))
+        self.head = InteractionHead(len(CONTEXTS) * CHANNELS * ROI_SIZE**2, hidden=128)
+
+    def forward(self, frames: Sequence[Frame], hands: Sequence[Tensor]) -> Interaction:
+        """Describe the hand boxes of all frames, in order."""
+        pooled = []
+        for frame, boxes in zip(frames, hands, strict=True):
+            features = self.reduce(frame.tokens[None].float())[0]
+            around = [frame.pool(features, box_ops.grow(boxes, n), ROI_SIZE) for n in CONTEXTS]
+            pooled.append(torch.cat(around, 1))
+        described: Interaction = self.head(F.dropout(F.gelu(torch.cat(pooled)), 0.2, self.training))
+        return described
+
+    def loss(self, frames: Sequence[Frame], targets: Sequence[Scene]) -> dict[str, Tensor]:
+        hands = Hands.cat([_with_all_columns(target.hands) for target in targets])
+        touched = torch.cat([target.touched_boxes() for target in targets])
+        return interaction_loss(
+            self(frames, [target.hands.boxes for target in targets]),
+            box_ops.encode(touched, hands.boxes),
+            hands.column("right"),
+            hands.five_states(),
+        )
+
+
+def _with_all_columns(hands: Hands) -> Hands:
+    return Hands(hands.boxes, **{n: hands.column(n) for n in ("contact", "right", "portable")})
+
+
+class InteractionDetector(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.context = HandContext()
+        self.links = LinkScorer()
+
+    def forward(self, frame: Frame, found: Findings) -> Cues:
+        described = self.context([frame], [found.hands.boxes])
+        evidence, boxes = gather_evidence(frame, found, described)
+
+        def rank(objects: Regions) -> Tensor:
+            scores: Tensor = self.links(evidence.measure(objects.boxes)).sigmoid()
+            return scores
+
+        right, portable = found.close_ups.traits[:, :2].unbind(1)
+        portable_in_context = described.states[:, 3] - described.states[:, 4]
+        hands = replace(
+            found.hands,
+            right=described.right.lerp(right, CLOSE_UP_SHARE).sigmoid(),
+            portable=portable_in_context.lerp(portable, CLOSE_UP_SHARE).sigmoid(),
+            on_face=None,
+        )
+        holding = hands.column("scores") * hands.column("contact")[:, 3]
+        scores = F.pad(holding[:, None] * rank(Regions(boxes)), (0, 0, 0, 1)).amax(0).sqrt()
+        return Cues(hands, Regions(boxes, scores), rank)
+
+    def loss(
+        self, frames: Sequence[Frame], findings: Sequence[Findings], targets: Sequence[Scene]
+    ) -> dict[str, Tensor]:
+        examples = [
+            self.link_examples(*each) for each in zip(frames, findings, targets, strict=True)
+        ]
+        measures, overlaps = (torch.cat(column) for column in zip(*examples, strict=True))
+        links = link_loss(self.links(measures), overlaps)
+        return {**self.context.loss(frames, targets), "links": links}
+
+    @torch.no_grad()
+    def link_examples(self, frame: Frame, found: Findings, labels: Scene) -> tuple[Tensor, Tensor]:
+        """Pair the found hands that touch a labelled object with every candidate.
+
+        Returns the pairs' measures, and the candidate's IoU with that object.
+        """
+        evidence, boxes = gather_evidence(frame, found, self.context([frame], [found.hands.boxes]))
+        touched = labels.touched_boxes()
+        same = box_ops.iou(found.hands.boxes[:, None], labels.hands.boxes) > 0.5
+        rows, owners = (same & touched.isfinite().all(1)).nonzero().unbind(1)
+        overlaps = box_ops.iou(touched[owners, None], boxes)
+        return evidence.measure(boxes)[rows].flatten(0, 1), overlaps.flatten()
+
+
+def gather_evidence(
+    frame: Frame, found: Findings, described: Interaction
+) -> tuple[LinkEvidence, Tensor]:
+    """Return the evidence and the candidate boxes: those detected, then those that hands imply."""
+    detected = found.maps["objects"].detect(CANDIDATE_SCORE, MAX_CANDIDATES, max_iou=0.6)
+    evidence = LinkEvidence(
+        hands=found.hands.boxes,
+        guesses=torch.stack([described.offsets.float(), found.close_ups.object_offsets]),
+        windows=found.windows,
+        object_maps=found.close_ups.maps[:, 1].sigmoid(),
+        detected=detected,
+    )
+    guessed = box_ops.clip(evidence.guessed_boxes(), frame.width, frame.height)
+    return evidence, torch.cat([detected.boxes, guessed[box_ops.sizes(guessed).amin(1) >= 1]])

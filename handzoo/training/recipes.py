@@ -1,0 +1,107 @@
+"""The table of training recipes, and what running any of them involves."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
+
+from handzoo import zoo
+from handzoo.atomic import replacing
+from handzoo.models.base import ZooModel
+from handzoo.scene import Scene
+from handzoo.training.loop import Run
+from handzoo.weights import FILE_NAME
+
+RUN_FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Functions are named as `module:function`, and imported when the recipe runs."""
+
+    model: str
+    """The zoo name of what it trains."""
+    train: str
+    """Takes the model, what `read` returned, and the Run."""
+    stages: tuple[str, ...]
+    read: str = "handzoo.data.photos:read_labelled_photos"
+    """Takes the data's path."""
+
+
+RECIPES = {
+    "contact_rcnn": Recipe(
+        "contact_rcnn",
+        "handzoo.training.contact_recipe:train",
+        ("dense", "hand", "context", "mask"),
+    ),
+}
+
+
+def train(name: str, data: Path, run: Run, start: str | None = None, **config: Any) -> ZooModel:
+    """Run a recipe from random heads, or from the model `start`, and save it in `run.folder`.
+
+    Running it again continues where it stopped. A run of only some stages saves checkpoints only.
+    """
+    if name not in RECIPES:
+        raise ValueError(f"there is no recipe {name}; there are {', '.join(RECIPES)}")
+    recipe = RECIPES[name]
+    if unknown := set(run.stages) - set(recipe.stages):
+        raise ValueError(f"{name} has no stage {min(unknown)}; it has {', '.join(recipe.stages)}")
+    examples = resolve_name(recipe.read)(data)
+    run.reseed("initial weights")
+    model = _initial_model(recipe, start, config).to(run.device)
+    settings = {
+        "format": RUN_FORMAT,
+        "recipe": name,
+        "data": _fingerprint(examples),
+        "from": None if start is None else model.weights_hash(),
+        "config": config,
+        "seed": run.seed,
+        "length": run.length,
+        "rate": run.rate,
+    }
+    _claim(run.folder, settings)
+    if trunk := getattr(model, "trunk", None):
+        trunk.to(run.dtype)
+    resolve_name(recipe.train)(model, examples, run)
+    if not run.stages:
+        model.save_pretrained(run.folder)
+    return model
+
+
+def _initial_model(recipe: Recipe, start: str | None, config: dict[str, Any]) -> ZooModel:
+    if start is not None:
+        model = zoo.load(start, **config)
+        if model.name != recipe.model:
+            raise ValueError(f"{start} is a {model.name}, and this recipe trains {recipe.model}")
+        return model
+    model = zoo.load(recipe.model, weights=None, **config)
+    own = model.own_state()
+    model.load_own_state(own | zoo.included_weights(recipe.model, own))
+    return model
+
+
+def _fingerprint(examples: Sequence[object]) -> str:
+    texts = (json.dumps(e.to_dict()) if isinstance(e, Scene) else repr(e) for e in examples)
+    return hashlib.sha256("\n".join(texts).encode()).hexdigest()
+
+
+def _claim(folder: Path, settings: dict[str, Any]) -> None:
+    """Refuse a folder whose checkpoints or model belong to some other run."""
+    path = folder / "training.json"
+    settings = json.loads(json.dumps(settings))
+    if path.exists():
+        earlier = json.loads(path.read_bytes())
+        if changed := [key for key, value in settings.items() if earlier.get(key) != value]:
+            raise ValueError(
+                f"{folder} holds a run with another {' and '.join(changed)}; choose a new folder"
+            )
+    elif (folder / FILE_NAME).exists():
+        raise ValueError(f"{folder} already holds a model; choose a new folder")
+    with replacing(path) as partial:
+        partial.write_text(json.dumps(settings, indent=1), encoding="utf-8")
