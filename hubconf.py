@@ -22,3 +22,13 @@ def _load(name: str, options: dict[str, _Any]) -> _Any:
 def contact_rcnn(**options: _Any) -> _Any:
     """Hands, their masks, and four contact states."""
     return _load("contact_rcnn", options)
+
+
+def intertracker(**options: _Any) -> _Any:
+    """Hands, their sides and states, the objects that they hold, and identities through video."""
+    return _load("intertracker", options)
+
+
+def siamese_tracker(**options: _Any) -> _Any:
+    """Follows any boxes through a video."""
+    return _load("siamese_tracker", options)

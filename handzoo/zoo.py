@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import os
+import re
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
@@ -31,6 +31,15 @@ class Entry:
 
 
 ZOO = {
+    "siamese_tracker": Entry(
+        "handzoo.models.intertracker.tracker:SiameseTracker",
+        PRETRAINED / "siamese_tracker.safetensors",
+    ),
+    "intertracker": Entry(
+        "handzoo.models.intertracker.model:InterTracker",
+        PRETRAINED / "intertracker.safetensors",
+        includes={"": "contact_rcnn", "tracking.": "siamese_tracker"},
+    ),
     "contact_rcnn": Entry(
         "handzoo.models.contact.model:ContactRCNN", PRETRAINED / "contact_rcnn.safetensors"
     ),
@@ -114,13 +123,13 @@ def _find(where: str, revision: str | None) -> Path:
     path = Path(where).expanduser()
     if path.exists():
         return path / FILE_NAME if path.is_dir() else path
-    owner, *rest = where.split("/")
-    # A mistyped "runs/best" must not fetch a stranger's model when a folder "runs" is here.
-    if len(rest) != 1 or not owner or (os.path.isdir(owner) and revision is None):
-        raise WeightsError(
-            f"{where} is not a zoo name ({', '.join(ZOO)}), an existing folder or a Hub repo id"
-        )
-    return HubFile(where, revision).fetch()
+    neither = f"{where} is not a zoo name ({', '.join(ZOO)}) or an existing folder"
+    if not re.fullmatch(r"\w[\w.-]*/[\w.-]+", where):
+        raise WeightsError(f"{neither}, nor a Hub repo id such as owner/name")
+    try:
+        return HubFile(where, revision).fetch()
+    except WeightsError as error:
+        raise WeightsError(f"{neither}. As a Hub repo id: {error}") from error
 
 
 def _build(name: str, config: Mapping[str, Any]) -> ZooModel:

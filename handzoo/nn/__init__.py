@@ -5,6 +5,7 @@ from handzoo.nn.contact import ContactHead, ContactLoss, SpatialAttention, conta
 from handzoo.nn.correlation import SiameseCorrelation
 from handzoo.nn.focal import FocalLoss
 from handzoo.nn.interaction import Interaction, InteractionHead, compatibility, interaction_loss
+from handzoo.nn.siamcar import SiamCARHead, SiamCARMaps, siamcar_loss
 from handzoo.nn.supcon import ProjectionHead, SupConLoss
 
 __all__ = [
@@ -15,10 +16,13 @@ __all__ = [
     "Interaction",
     "InteractionHead",
     "ProjectionHead",
+    "SiamCARHead",
+    "SiamCARMaps",
     "SiameseCorrelation",
     "SpatialAttention",
     "SupConLoss",
     "compatibility",
     "contact_loss",
     "interaction_loss",
+    "siamcar_loss",
 ]

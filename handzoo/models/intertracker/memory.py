@@ -1,0 +1,194 @@
+"""The tracking memory: which hand holds which object, through one video, for any detector."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from itertools import count
+
+import torch
+from torch import Tensor
+
+from handzoo import boxes as box_ops
+from handzoo.models.frame import Frame
+from handzoo.models.intertracker.motion import MotionModule, TrackState
+from handzoo.scene import CONTACT_STATES, Hands, Regions, Scene
+from handzoo.video import Identities, Track, ids_of
+
+Rank = Callable[[Regions], Tensor]
+"""Gives each hand's link score in 0..1 for any boxes, as [hands, objects]."""
+
+OBJECT = CONTACT_STATES.index("object")
+IN_CONTACT = 0.5
+SAME_OBJECT_IOU = 0.5
+OVERLAP_LINK_IOU = 0.3
+MIN_TRACK_SCORE = 0.3
+RELEASE_SECONDS = 0.5
+SWITCH_RATIO = 2.0
+SWITCH_SECONDS = 0.25
+
+
+def link(scene: Scene, candidates: Regions, rank: Rank) -> Scene:
+    """Give each hand in object contact its best candidate, with no memory."""
+    return _with_links(scene, candidates, _best(scene.hands, _scores(scene, candidates, rank)))[0]
+
+
+def _scores(scene: Scene, objects: Regions, rank: Rank) -> Tensor:
+    if len(scene.hands) and len(objects):
+        return rank(objects)
+    return objects.boxes.new_zeros(len(scene.hands), len(objects))
+
+
+def _best(hands: Hands, scores: Tensor) -> list[int]:
+    if not scores.numel():
+        return [-1] * len(hands)
+    touching = hands.column("contact")[:, OBJECT] >= IN_CONTACT
+    rows: list[int] = torch.where(touching, scores.argmax(1), -1).tolist()
+    return rows
+
+
+def _with_links(scene: Scene, pool: Regions, rows: list[int]) -> tuple[Scene, list[int]]:
+    """Return the scene with only the linked rows of `pool` as its objects, and those rows."""
+    used = sorted(set(rows) - {-1})
+    links = [used.index(row) if row >= 0 else -1 for row in rows]
+    hands = replace(scene.hands, object=pool.boxes.new_tensor(links, dtype=torch.long))
+    return replace(scene, hands=hands, objects=pool[used]), used
+
+
+@dataclass(eq=False)
+class Held(Track):
+    """An object in memory. Its `time` is when a hand last held it."""
+
+    score: float = 0.0
+    motion: TrackState | None = None
+
+
+@dataclass
+class Grip:
+    held: Held
+    doubt: float = 0.0
+    """The seconds for which another object has been far likelier."""
+
+
+@dataclass
+class Linked:
+    scene: Scene
+    hands: list[Track]
+    objects: list[Held]
+
+    def identified(self) -> Scene:
+        """Call this after the next frame's update, which confirms what is new in this one."""
+        scene, device = self.scene, self.scene.hands.boxes.device
+        assert scene.objects is not None
+        return replace(
+            scene,
+            hands=replace(scene.hands, ids=ids_of(self.hands, device)),
+            objects=replace(scene.objects, ids=ids_of(self.objects, device)),
+        )
+
+
+class TrackingMemory:
+    """Without a motion module, an object goes on as the candidate that overlaps it most."""
+
+    def __init__(self, motion: MotionModule | None = None) -> None:
+        self.motion = motion
+        self.hands = Identities()
+        self.held: list[Held] = []
+        self._grips: dict[Track, Grip] = {}
+        self._ids = count()
+        self._time = 0.0
+
+    def update(
+        self, scene: Scene, time: float, candidates: Regions, rank: Rank, frame: Frame | None = None
+    ) -> Linked:
+        """Link the hands of the next frame's `scene`. The motion module needs its `frame`."""
+        elapsed, self._time = time - self._time, time
+        hands = self.hands.update(scene.hands.boxes, time, scene.hands.right)
+        followed = self._by_overlap(candidates) if self.motion is None else self._by_motion(frame)
+        tracked = Regions(
+            torch.cat([candidates.boxes[:0], *(held.box[None] for held in followed)]),
+            candidates.boxes.new_tensor([held.score for held in followed]),
+        )
+        repeated = box_ops.iou(candidates.boxes[:, None], tracked.boxes) > SAME_OBJECT_IOU
+        pool = Regions.cat([tracked, candidates[~repeated.any(1)]])
+        scores = _scores(scene, pool, rank)
+        rows = [
+            row if row < 0 else self._keep_or_switch(hand, row, own, followed, elapsed)
+            for hand, row, own in zip(hands, _best(scene.hands, scores), scores, strict=True)
+        ]
+        scene, used = _with_links(scene, pool, rows)
+        objects = {
+            row: followed[row] if row < len(followed) else self._add(pool[[row]], frame)
+            for row in used
+        }
+        for held in objects.values():
+            held.time, held.sightings = time, held.sightings + 1
+            if held.id < 0 and held.sightings > 1:
+                held.id = next(self._ids)
+        for hand, row in zip(hands, rows, strict=True):
+            grip = self._grips.get(hand)
+            if row >= 0 and (grip is None or grip.held is not objects[row]):
+                self._grips[hand] = Grip(objects[row])
+        self._forget(list(objects.values()))
+        return Linked(scene, hands, list(objects.values()))
+
+    def _by_motion(self, frame: Frame | None) -> list[Held]:
+        assert self.motion is not None and frame is not None
+        if self.held:
+            states = [held.motion for held in self.held if held.motion is not None]
+            state = self.motion.step(frame, TrackState.cat(states))
+            for row, held in enumerate(self.held):
+                held.motion = state[row : row + 1]
+                held.box, held.score = state.boxes[row], float(state.scores[row])
+        return _distinct([held for held in self.held if held.score >= MIN_TRACK_SCORE])
+
+    def _by_overlap(self, candidates: Regions) -> list[Held]:
+        assert candidates.scores is not None
+        followed = []
+        for held in self.held if len(candidates) else []:
+            overlap, row = box_ops.iou(held.box, candidates.boxes).max(0)
+            if overlap > OVERLAP_LINK_IOU:
+                held.box, held.score = candidates.boxes[row], float(candidates.scores[row])
+                followed.append(held)
+        return _distinct(followed)
+
+    def _keep_or_switch(
+        self, hand: Track, best: int, scores: Tensor, followed: list[Held], elapsed: float
+    ) -> int:
+        grip = self._grips.get(hand)
+        if grip is None or grip.held not in followed:
+            return best
+        current = followed.index(grip.held)
+        outranked = bool(scores[best] > SWITCH_RATIO * scores[current])
+        grip.doubt = max(0.0, grip.doubt + (elapsed if outranked else -elapsed))
+        settled = grip.held.id >= 0 and grip.doubt < SWITCH_SECONDS
+        return best if outranked and not settled else current
+
+    def _add(self, found: Regions, frame: Frame | None) -> Held:
+        assert found.scores is not None
+        held = Held(found.boxes[0], self._time, score=float(found.scores[0]))
+        if self.motion is not None and frame is not None:
+            held.motion = self.motion.start(frame, found.boxes)
+        self.held.append(held)
+        return held
+
+    def _forget(self, linked: list[Held]) -> None:
+        self.held = [
+            held
+            for held in self.held
+            if held in linked or (held.id >= 0 and self._time - held.time <= RELEASE_SECONDS)
+        ]
+        self._grips = {
+            hand: grip
+            for hand, grip in self._grips.items()
+            if hand in self.hands.tracks and grip.held in self.held
+        }
+
+
+def _distinct(objects: list[Held]) -> list[Held]:
+    """Of tracks that have come to cover one object, keep the oldest."""
+    kept: list[Held] = []
+    for held in objects:
+        if all(box_ops.iou(held.box, other.box) <= SAME_OBJECT_IOU for other in kept):
+            kept.append(held)
+    return kept

@@ -1,0 +1,62 @@
+"""intertracker: hands, their sides and states, and the objects that they hold."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import cast
+
+from torch import Tensor, nn
+
+from handzoo.models.base import TrunkModel
+from handzoo.models.contact.detector import HandDetector
+from handzoo.models.frame import Frame
+from handzoo.models.intertracker.interaction import Cues, InteractionDetector
+from handzoo.models.intertracker.memory import link
+from handzoo.models.intertracker.motion import MotionModule
+from handzoo.models.trunk import WIDTH
+from handzoo.scene import Scene
+
+
+@dataclass(frozen=True)
+class InterTrackerConfig:
+    min_score: float = 0.45
+    tracker: bool = True
+    """False links objects from frame to frame by overlap, without the motion module."""
+
+
+class InterTracker(TrunkModel):
+    name = "intertracker"
+    Config = InterTrackerConfig
+    config: InterTrackerConfig
+
+    def __init__(self, config: InterTrackerConfig | None = None) -> None:
+        super().__init__(config)
+        self.detector = HandDetector()
+        self.interaction = InteractionDetector()
+        # Under this prefix the keys are siamese_tracker's, whose weights the zoo puts here.
+        self.tracking = nn.ModuleDict({"motion": MotionModule(WIDTH)})
+
+    @property
+    def motion(self) -> MotionModule:
+        return cast(MotionModule, self.tracking["motion"])
+
+    def cues(self, frames: list[Frame]) -> list[Cues]:
+        findings = self.detector(self.trunk, frames, self.min_score)
+        return [self.interaction(*each) for each in zip(frames, findings, strict=True)]
+
+    def analyse(self, frames: list[Frame]) -> list[Scene]:
+        return [
+            link(Scene(frame.width, frame.height, cues.hands), cues.candidates, cues.rank)
+            for frame, cues in zip(frames, self.cues(frames), strict=True)
+        ]
+
+    def frame_loss(self, frames: list[Frame], targets: list[Scene]) -> dict[str, Tensor]:
+        """The detector's losses. The motion module learns from videos, as siamese_tracker."""
+        findings = self.detector(self.trunk, frames, self.min_score)
+        return {
+            **self.detector.loss(self.trunk, frames, targets),
+            **{
+                f"interaction_{name}": value
+                for name, value in self.interaction.loss(frames, findings, targets).items()
+            },
+        }
