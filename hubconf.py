@@ -32,3 +32,23 @@ def intertracker(**options: _Any) -> _Any:
 def siamese_tracker(**options: _Any) -> _Any:
     """Follows any boxes through a video."""
     return _load("siamese_tracker", options)
+
+
+def contact_rcnn_r101(**options: _Any) -> _Any:
+    """ContactHands as published. Needs `weights=`."""
+    return _load("contact_rcnn_r101", options)
+
+
+def intertracker_r101(**options: _Any) -> _Any:
+    """InterTracker on its published ResNet. Needs `weights=`."""
+    return _load("intertracker_r101", options)
+
+
+def doh_detector(**options: _Any) -> _Any:
+    """The 100DOH hand-object detector. Needs `weights=`."""
+    return _load("doh_detector", options)
+
+
+def facetouch(**options: _Any) -> _Any:
+    """Faces and people, whether each touches their face, and drawings that hide faces."""
+    return _load("facetouch", options)

@@ -31,6 +31,11 @@ class Entry:
 
 
 ZOO = {
+    "facetouch": Entry(
+        "handzoo.models.facetouch.model:FaceTouch",
+        PRETRAINED / "facetouch.safetensors",
+        includes={"": "contact_rcnn"},
+    ),
     "siamese_tracker": Entry(
         "handzoo.models.intertracker.tracker:SiameseTracker",
         PRETRAINED / "siamese_tracker.safetensors",
@@ -43,6 +48,9 @@ ZOO = {
     "contact_rcnn": Entry(
         "handzoo.models.contact.model:ContactRCNN", PRETRAINED / "contact_rcnn.safetensors"
     ),
+    "contact_rcnn_r101": Entry("handzoo.models.paper.contact_rcnn:ContactRCNNR101"),
+    "intertracker_r101": Entry("handzoo.models.paper.intertracker:InterTrackerR101"),
+    "doh_detector": Entry("handzoo.models.paper.doh:DohDetector"),
 }
 
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import io
 import math
-from contextlib import suppress
-from functools import cache
+from functools import cache, lru_cache
+from itertools import product
 from pathlib import Path
 from threading import Lock
 
@@ -14,7 +14,11 @@ import torch
 from PIL import ExifTags, Image, ImageCms, ImageOps, UnidentifiedImageError
 from torch import Tensor
 
-from handzoo.media.errors import MediaError, check_size
+from handzoo.media.errors import MediaError, NotMediaError, check_size
+
+# Pillow also claims MPEG video and data files, and hands PostScript to another program.
+FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "JPEG2000", "PPM")
+HEIC_ADVICE = 'to read HEIC, run: pip install "handzoo[heic]"'
 
 _PILLOW_LIMIT = Lock()
 
@@ -44,20 +48,20 @@ def read_reduced_photo(path: str | Path, side: int | None) -> tuple[Tensor, tupl
     except MediaError:
         raise
     except UnidentifiedImageError:
-        raise MediaError(path, unreadable_cause(path, "photo")) from None
-    # Pillow's plugins raise all of these for damaged files.
-    except (OSError, ValueError, SyntaxError, EOFError, RuntimeError) as error:
+        advice = "" if has_heic() else f"not an image, or a HEIC one; {HEIC_ADVICE}"
+        raise NotMediaError(path, advice) from None
+    except Exception as error:  # Pillow's plugins raise many types for damaged files.
         cause = getattr(error, "strerror", None) or error
-        raise MediaError(path, f"not a readable photo ({cause})") from error
+        raise MediaError(path, f"not a readable image ({cause})") from error
 
 
 def open_photo(path: str | Path) -> Image.Image:
     """Read the header only. Pillow's own size limit is under that of phone cameras."""
-    has_heic()
+    formats = (*FORMATS, "HEIF") if has_heic() else FORMATS
     with _PILLOW_LIMIT:
         limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
         try:
-            return Image.open(path)
+            return Image.open(path, formats=formats)
         finally:
             Image.MAX_IMAGE_PIXELS = limit
 
@@ -71,13 +75,6 @@ def has_heic() -> bool:
         return False
     register_heif_opener()
     return True
-
-
-def unreadable_cause(path: str | Path, expected: str) -> str:
-    if Path(path).stat().st_size == 0:
-        return "the file is empty"
-    hint = "" if has_heic() else '; HEIC photos need: pip install "handzoo[heic]"'
-    return f"not a readable {expected}{hint}"
 
 
 def from_pillow(image: Image.Image, side: int | None = None) -> Tensor:
@@ -96,20 +93,26 @@ def from_pillow(image: Image.Image, side: int | None = None) -> Tensor:
         image = image.convert("RGB")
     if side is not None and (factor := max(image.size) // side) > 1:
         image = image.reduce(factor)
-    if profile:
-        image = _to_srgb(image, profile)
+    if profile and (transform := _to_srgb(profile, image.mode)):
+        image = transform.apply(image)
     rgb = image if image.mode == "RGB" else image.convert("RGB")
     return torch.from_numpy(np.array(rgb)).permute(2, 0, 1)
 
 
-def _to_srgb(image: Image.Image, icc: bytes) -> Image.Image:
-    # Viewers ignore a profile that is damaged or is for another colour space.
-    with suppress(ImageCms.PyCMSError, OSError):
-        profile = ImageCms.ImageCmsProfile(io.BytesIO(icc))
-        if not ImageCms.getProfileDescription(profile).startswith("sRGB"):
-            srgb = ImageCms.createProfile("sRGB")
-            return ImageCms.profileToProfile(image, profile, srgb, outputMode="RGB") or image
-    return image
+@lru_cache(maxsize=8)
+def _to_srgb(icc: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
+    """Return None for sRGB itself, and for a damaged or unsuited profile, which viewers ignore."""
+    try:
+        srgb = ImageCms.createProfile("sRGB")
+        transform = ImageCms.buildTransform(io.BytesIO(icc), srgb, mode, "RGB")
+    except ImageCms.PyCMSError:
+        return None
+    if mode == "RGB":
+        probe = np.array([list(product((40, 128, 220), repeat=3))], np.uint8)
+        moved = np.asarray(transform.apply(Image.fromarray(probe)), int) - probe
+        if np.abs(moved).max() <= 1:
+            return None
+    return transform
 
 
 def to_pillow(pixels: Tensor) -> Image.Image:

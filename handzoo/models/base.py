@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -14,6 +14,7 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from handzoo.media.pixels import Images, Picture, to_pixel_list, to_pixels
+from handzoo.media.prefetch import prefetched_batches
 from handzoo.models.frame import Frame, encode
 from handzoo.models.trunk import Trunk
 from handzoo.scene import Scene
@@ -26,6 +27,7 @@ TRUNK_FILE = HubFile(
     sha256="ae1e99fcefd534ed978cdeb8326f08030c96e28b7a81ffcbc98a857c84d14be1",
 )
 PRECISIONS = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
+GPU_BATCH = 8
 
 CARD = """---
 library_name: handzoo
@@ -72,6 +74,11 @@ class ZooModel(nn.Module, ABC):
     def device(self) -> torch.device:
         return next(self.parameters()).device
 
+    @property
+    def default_batch(self) -> int:
+        """One picture already fills a CPU's cores."""
+        return 1 if self.device.type == "cpu" else GPU_BATCH
+
     @abstractmethod
     def forward(self, images: Images) -> list[Scene]:
         """Analyse RGB [3, H, W] images, float in [0, 1] or uint8; see `to_pixel_list`."""
@@ -87,6 +94,32 @@ class ZooModel(nn.Module, ABC):
         scene: Scene = self([pixels], **options)[0]
         source = str(image) if isinstance(image, str | Path) else None
         return replace(scene, source=source, image=pixels)
+
+    def stream(
+        self, video: str | Path, fps: float | None = None, batch: int | None = None
+    ) -> Iterator[Scene]:
+        """Yield a scene for every frame, or for about `fps` frames a second, in flat memory."""
+        from handzoo.media.video import read_video
+
+        state = None
+        size = self.default_batch if batch is None else batch
+        for frames in prefetched_batches(read_video(video, fps), size):
+            with torch.no_grad():
+                images, times = [f.pixels for f in frames], [f.time for f in frames]
+                scenes, state = self.advance(images, times, state)
+            for scene, at in zip(scenes, frames, strict=True):
+                yield replace(
+                    scene, source=str(video), frame=at.index, time=at.time, image=at.pixels
+                )
+
+    def advance(
+        self, images: list[Tensor], times: list[float], state: Any
+    ) -> tuple[list[Scene], Any]:
+        """Analyse a video's next frames. Models with a memory override this.
+
+        `state` is None at the start of each video, then whatever the last call returned.
+        """
+        return self(images), state
 
     def set_precision(self, precision: str) -> None:
         """Run the frozen trunk, which takes most of the time, in another floating-point type."""

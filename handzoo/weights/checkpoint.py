@@ -20,7 +20,7 @@ FORMAT_VERSION = 1
 FILE_NAME = "model.safetensors"
 
 
-class WeightsError(RuntimeError):
+class WeightsError(OSError):
     """Weights are missing, damaged, or do not fit the model."""
 
 
@@ -30,6 +30,14 @@ def digest(tensors: Mapping[str, Tensor]) -> str:
     for key, tensor in sorted(tensors.items()):
         sha.update(f"{key} {tensor.dtype} {list(tensor.shape)}".encode())
         sha.update(tensor.detach().cpu().reshape(-1).contiguous().view(torch.uint8).numpy().data)
+    return sha.hexdigest()
+
+
+def file_sha256(path: Path) -> str:
+    sha = hashlib.sha256()
+    with path.open("rb") as file:
+        while block := file.read(1 << 20):
+            sha.update(block)
     return sha.hexdigest()
 
 

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 
-from handzoo.weights.checkpoint import FILE_NAME, WeightsError
+from handzoo.weights.checkpoint import FILE_NAME, WeightsError, file_sha256
 
 
 @dataclass(frozen=True)
@@ -42,14 +41,6 @@ class HubFile:
                 f"Delete {path.resolve()} to download it again."
             )
         return path
-
-
-def file_sha256(path: Path) -> str:
-    sha = hashlib.sha256()
-    with path.open("rb") as file:
-        while block := file.read(1 << 20):
-            sha.update(block)
-    return sha.hexdigest()
 
 
 def push(folder: Path, repo: str, *, private: bool, token: str | None) -> str:

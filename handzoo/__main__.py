@@ -1,0 +1,3 @@
+from handzoo.cli import app
+
+app(prog_name="handzoo")

@@ -1,0 +1,33 @@
+"""handzoo detect"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from handzoo.cli import options
+
+SAMPLE = Path(__file__).parents[1] / "samples" / "camera.png"
+
+
+def detect(
+    paths: Annotated[
+        list[Path] | None,
+        typer.Argument(
+            help="Photos, videos and folders.", show_default="a bundled photo", readable=False
+        ),
+    ] = None,
+    out: options.Out = Path("runs/detect"),
+    model: options.Model = "contact_rcnn",
+    min_score: options.MinScore = None,
+    device: options.Device = "auto",
+    precision: options.Precision = "float32",
+    batch: options.Batch = None,
+    fps: options.Fps = None,
+    draw: options.Draw = True,
+) -> None:
+    """Find hands and their contact states in photos and videos."""
+    from handzoo.jobs import Job
+
+    loaded = options.load_model(model, device, precision, min_score=min_score)
+    options.run_job(Job(loaded, batch, fps, draw), paths or [SAMPLE], out)
