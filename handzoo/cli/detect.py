@@ -25,9 +25,10 @@ def detect(
     batch: options.Batch = None,
     fps: options.Fps = None,
     draw: options.Draw = True,
+    cover_faces: options.CoverFaces = False,
 ) -> None:
     """Find hands and their contact states in photos and videos."""
     from handzoo.jobs import Job
 
     loaded = options.load_model(model, device, precision, min_score=min_score)
-    options.run_job(Job(loaded, batch, fps, draw), paths or [SAMPLE], out)
+    options.run_job(Job(loaded, batch, fps, draw), paths or [SAMPLE], out, cover_faces)

@@ -39,6 +39,7 @@ Fps = Annotated[
     typer.Option(callback=above_zero, help="Frames a second to analyse.", show_default="all"),
 ]
 Draw = Annotated[bool, typer.Option(help="Save annotated pictures and videos.")]
+CoverFaces = Annotated[bool, typer.Option(help="Paint over the faces in every picture and video.")]
 
 
 def load_model(model: str, device: str, precision: str = "float32", **config: Any) -> ZooModel:
@@ -50,10 +51,14 @@ def load_model(model: str, device: str, precision: str = "float32", **config: An
     return load(model, device=choose_device(device), precision=precision, **given)
 
 
-def run_job(job: Job, paths: Sequence[Path], out: Path) -> None:
+def run_job(job: Job, paths: Sequence[Path], out: Path, cover_faces: bool = False) -> None:
     """Run, print a summary, and exit with status 1 if any file failed."""
     from handzoo.jobs import run
 
+    if cover_faces:
+        from handzoo.jobs.facetouch import CoveredJob
+
+        job = CoveredJob(job)
     start = time.monotonic()
     report = run(job, paths, out)
     amounts = {

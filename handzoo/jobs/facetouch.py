@@ -5,12 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from PIL import Image
 from torch import Tensor
 
+from handzoo.atomic import replacing
 from handzoo.jobs.job import Job
+from handzoo.jobs.result import write_json
+from handzoo.jobs.track import RULES_FORMAT, TIMELINE
 from handzoo.models.facetouch.counting import (
     SUMMARY_COLUMNS,
     TOUCH_COLUMNS,
@@ -22,6 +25,7 @@ from handzoo.models.facetouch.model import FaceTouch
 from handzoo.records import read_records
 from handzoo.scene import Scene
 from handzoo.video import BoutRules, write_csv
+from handzoo.zoo import load
 
 
 @dataclass
@@ -29,38 +33,39 @@ class FaceTouchJob(Job):
     model: FaceTouch
     gradcam: bool = False
     rules: BoutRules = TOUCH_RULES
+    """Not among the settings: other rules need new bouts, but no new records."""
 
     command = "facetouch"
 
     def settings(self) -> dict[str, Any]:
-        return super().settings() | {"gradcam": self.gradcam, "bouts": asdict(self.rules)}
+        return super().settings() | {"gradcam": self.gradcam}
 
     def render(self, scene: Scene) -> Image.Image:
         assert isinstance(scene, CoveredScene)
         return scene.draw(heat=self.model.gradcam(scene) if self.gradcam else None)
 
-    def finish_video(self, records: Path, output: Callable[[str], Path]) -> None:
-        find_touches(read_records(records), self.rules).timeline().save(output(".timeline.png"))
-
     def finish_run(self, out: Path, records: list[Path]) -> None:
-        videos = [
-            find_touches(read_records(path), self.rules)
-            for path in records
-            if path.with_suffix(".timeline.png").exists()
-        ]
+        videos = []
+        for path in records:
+            if next(read_records(path), Scene(1, 1)).frame is not None:
+                videos.append(find_touches(read_records(path), self.rules))
+                with replacing(path.with_suffix(TIMELINE)) as partial:
+                    videos[-1].timeline().save(partial, "PNG")
         if videos:
-            write_csv(out / "touches.csv", TOUCH_COLUMNS, (r for v in videos for r in v.rows()))
-            write_csv(
-                out / "summary.csv", SUMMARY_COLUMNS, (r for v in videos for r in v.summary())
-            )
+            bouts = (row for video in videos for row in video.rows())
+            people = (row for video in videos for row in video.summary())
+            write_csv(out / "touches.csv", TOUCH_COLUMNS, bouts)
+            write_csv(out / "summary.csv", SUMMARY_COLUMNS, people)
+            write_json(out / "touches.json", {"format_version": RULES_FORMAT, **asdict(self.rules)})
 
 
 class CoveredJob(Job):
-    """Another job, with the faces that `finder` sees painted over in all that it draws."""
+    """Another job, with faces painted over in all that it draws."""
 
-    def __init__(self, job: Job, finder: FaceTouch) -> None:
+    def __init__(self, job: Job) -> None:
         super().__init__(job.model, job.batch, job.fps, job.draw)
-        self.job, self.finder = job, finder
+        self.job = job
+        self.finder = cast(FaceTouch, load(FaceTouch.name, device=job.model.device))
         vars(self).update(
             command=job.command, takes_photos=job.takes_photos, photo_side=job.photo_side
         )
