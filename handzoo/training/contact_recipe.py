@@ -20,7 +20,7 @@ def train(model: ContactRCNN, photos: Sequence[Scene], run: Run) -> None:
     views = ViewCache(photos, model.trunk, run.cache / "views")
     scout = deepcopy(detector.dense)
     if run.includes("dense"):
-        run.fit(hand_stages.dense_stage("dense", detector.dense, views, epochs=16))
+        run.fit(hand_stages.dense_stage("dense", detector.dense, views, epochs=14))
     if run.includes("hand"):
         # The finished first stage hardly errs on its own photos; a briefly trained one errs
         # there as it will on new ones.
