@@ -23,12 +23,12 @@ class AffinityPooling(nn.Module):
     def forward(self, hands: Tensor, unions: Tensor, hand_index: Tensor) -> Tensor:
         """Map hands [N,C,h,w], unions [P,C,h,w] and each union's hand [P] to [P,C,h,w]."""
         norm = self.norm
-        queries = self._queries(hands)
+        queries = self.queries(hands)
         return affinity_pool(
             queries, hands, unions, hand_index, norm.weight, norm.bias, norm.num_groups, norm.eps
         )
 
-    def _queries(self, hands: Tensor) -> Tensor:
+    def queries(self, hands: Tensor) -> Tensor:
         # (A h)·(B u) = (BᵀA h)·u, so both projections run once per hand and none per pair.
         # B's bias only shifts a softmax row, and so has no effect.
         projected = self.hand_projection(hands).flatten(2)
