@@ -101,7 +101,7 @@ def mirror_appearance(hands: HandsT) -> HandsT:
 class ViewCache:
     """Files are named by the photo's content, so corrected labels reuse them."""
 
-    def __init__(self, photos: Sequence[Scene], trunk: Trunk, folder: Path, count: int = 4) -> None:
+    def __init__(self, photos: Sequence[Scene], trunk: Trunk, folder: Path, count: int = 3) -> None:
         self.photos = photos
         self.trunk = trunk
         self.folder = folder
