@@ -120,7 +120,7 @@ def _zoo_file(name: str) -> Path:
 
 
 def included_weights(name: str, wanted: Mapping[str, Tensor] | None = None) -> dict[str, Tensor]:
-    tensors = {}
+    tensors: dict[str, Tensor] = {}
     for prefix, other in ZOO[name].includes.items():
         theirs = included_weights(other) | Checkpoint.read(_zoo_file(other)).tensors
         tensors |= {prefix + key: tensor for key, tensor in theirs.items()}

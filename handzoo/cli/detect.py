@@ -8,6 +8,7 @@ import typer
 from handzoo.cli import options
 
 SAMPLE = Path(__file__).parents[1] / "samples" / "camera.png"
+DEFAULT_OUT = Path("runs/detect")
 
 
 def detect(
@@ -17,7 +18,7 @@ def detect(
             help="Photos, videos and folders.", show_default="a bundled photo", readable=False
         ),
     ] = None,
-    out: options.Out = Path("runs/detect"),
+    out: options.Out = DEFAULT_OUT,
     model: options.Model = "contact_rcnn",
     min_score: options.MinScore = None,
     device: options.Device = "auto",
@@ -30,5 +31,8 @@ def detect(
     """Find hands and their contact states in photos and videos."""
     from handzoo.jobs import Job
 
+    if not paths and out == DEFAULT_OUT:
+        # Or the sample's record would later be counted among the user's own.
+        out = out.with_name("sample")
     loaded = options.load_model(model, device, precision, min_score=min_score)
     options.run_job(Job(loaded, batch, fps, draw), paths or [SAMPLE], out, cover_faces)

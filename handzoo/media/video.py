@@ -120,20 +120,22 @@ def _timed_frames(
     path: str | Path, container: InputContainer, stream: av.VideoStream
 ) -> Iterator[tuple[av.VideoFrame, float]]:
     step = 1 / _rate(stream)
+    tick = stream.time_base or step
     time, previous, longest_gap = -step, None, step
     # The declared duration covers every stream, and sound may outlast the picture.
-    reached, damaged = Fraction(0), False
+    reached, damaged = 0.0, False
     for packet in container.demux():
         if (stamp := packet.dts if packet.pts is None else packet.pts) is not None:
-            reached = max(reached, (stamp + (packet.duration or 0)) * packet.time_base)
+            reached = max(reached, float((stamp + (packet.duration or 0)) * packet.time_base))
         if packet.stream is not stream:
             continue
         damaged |= packet.is_corrupt
         for frame in stream.decode(packet):
             # AVI stores no display times; FFmpeg's guesses are out of order with B-frames.
             stamp = frame.dts if container.format.name == "avi" else frame.pts
-            known = stamp is not None and previous is not None and stamp > previous
-            gap = (stamp - previous) * stream.time_base if known else step  # type: ignore[operator]
+            gap = step
+            if stamp is not None and previous is not None and stamp > previous:
+                gap = (stamp - previous) * tick
             time, previous, longest_gap = time + gap, stamp, max(longest_gap, gap)
             yield frame, float(time)
 

@@ -45,7 +45,7 @@ class VideoWriter:
         frame = self._scaler.reformat(
             av.VideoFrame.from_ndarray(rgb, "rgb24"),
             format="yuv420p",
-            dst_colorspace="ITU709",
+            dst_colorspace=BT709,
             dst_color_range=ColorRange.MPEG,
             threads=1,
         )
