@@ -30,12 +30,22 @@ class Request:
 
 # Each takes the model and a Request, and returns named figures. Imported when it runs.
 EVALUATIONS = {
+    "touch": "handzoo.metrics.touch:evaluate_touch",
+    "tracking": "handzoo.metrics.tracking:evaluate_tracking",
+    "something_else": "handzoo.metrics.video_links:evaluate_video_links",
     "contact": "handzoo.metrics.evaluation:evaluate_contact",
     "interaction": "handzoo.metrics.evaluation:evaluate_interaction",
+    "contacthands": "handzoo.metrics.official:evaluate_contacthands",
+    "100doh": "handzoo.metrics.official:evaluate_doh",
 }
 DEFAULT_EVALUATIONS = {
+    "facetouch": "touch",
+    "siamese_tracker": "tracking",
     "contact_rcnn": "contact",
     "intertracker": "interaction",
+    "contact_rcnn_r101": "contacthands",
+    "intertracker_r101": "100doh",
+    "doh_detector": "100doh",
 }
 
 

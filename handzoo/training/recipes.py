@@ -34,6 +34,18 @@ class Recipe:
 
 
 RECIPES = {
+    "facetouch": Recipe(
+        "facetouch",
+        "handzoo.training.touch_recipe:train",
+        (),
+        read="handzoo.data.touch_folders:read_touch_photos",
+    ),
+    "siamese_tracker": Recipe(
+        "siamese_tracker",
+        "handzoo.training.tracker_recipe:train",
+        ("motion",),
+        read="handzoo.data.tracking:read_tracking_examples",
+    ),
     "contact_rcnn": Recipe(
         "contact_rcnn",
         "handzoo.training.contact_recipe:train",

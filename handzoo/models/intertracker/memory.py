@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import count
 
@@ -70,23 +70,6 @@ class Grip:
     """The seconds for which another object has been far likelier."""
 
 
-@dataclass
-class Linked:
-    scene: Scene
-    hands: list[Track]
-    objects: list[Held]
-
-    def identified(self) -> Scene:
-        """Call this after the next frame's update, which confirms what is new in this one."""
-        scene, device = self.scene, self.scene.hands.boxes.device
-        assert scene.objects is not None
-        return replace(
-            scene,
-            hands=replace(scene.hands, ids=ids_of(self.hands, device)),
-            objects=replace(scene.objects, ids=ids_of(self.objects, device)),
-        )
-
-
 class TrackingMemory:
     """Without a motion module, an object goes on as the candidate that overlaps it most."""
 
@@ -97,11 +80,15 @@ class TrackingMemory:
         self._grips: dict[Track, Grip] = {}
         self._ids = count()
         self._time = 0.0
+        self._unsettled: list[tuple[Regions, Sequence[Track]]] = []
 
     def update(
         self, scene: Scene, time: float, candidates: Regions, rank: Rank, frame: Frame | None = None
-    ) -> Linked:
-        """Link the hands of the next frame's `scene`. The motion module needs its `frame`."""
+    ) -> Scene:
+        """Link the hands of the next frame's `scene`. The motion module needs its `frame`.
+
+        What is new has the id -1. If the next update confirms it, that gives it its id here too.
+        """
         elapsed, self._time = time - self._time, time
         hands = self.hands.update(scene.hands.boxes, time, scene.hands.right)
         followed = self._by_overlap(candidates) if self.motion is None else self._by_motion(frame)
@@ -130,7 +117,13 @@ class TrackingMemory:
             if row >= 0 and (grip is None or grip.held is not objects[row]):
                 self._grips[hand] = Grip(objects[row])
         self._forget(list(objects.values()))
-        return Linked(scene, hands, list(objects.values()))
+        assert scene.objects is not None
+        latest: list[tuple[Regions, Sequence[Track]]]
+        latest = [(scene.hands, hands), (scene.objects, list(objects.values()))]
+        for regions, tracks in self._unsettled + latest:
+            regions.ids = ids_of(tracks, regions.boxes.device)
+        self._unsettled = latest
+        return scene
 
     def _by_motion(self, frame: Frame | None) -> list[Held]:
         assert self.motion is not None and frame is not None

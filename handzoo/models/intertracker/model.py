@@ -10,8 +10,9 @@ from torch import Tensor, nn
 from handzoo.models.base import TrunkModel
 from handzoo.models.contact.detector import HandDetector
 from handzoo.models.frame import Frame
-from handzoo.models.intertracker.interaction import Cues, InteractionDetector
-from handzoo.models.intertracker.memory import link
+from handzoo.models.intertracker.following import FollowingModel, Observation
+from handzoo.models.intertracker.interaction import InteractionDetector
+from handzoo.models.intertracker.memory import TrackingMemory, link
 from handzoo.models.intertracker.motion import MotionModule
 from handzoo.models.trunk import WIDTH
 from handzoo.scene import Scene
@@ -24,7 +25,7 @@ class InterTrackerConfig:
     """False links objects from frame to frame by overlap, without the motion module."""
 
 
-class InterTracker(TrunkModel):
+class InterTracker(TrunkModel, FollowingModel):
     name = "intertracker"
     Config = InterTrackerConfig
     config: InterTrackerConfig
@@ -40,15 +41,22 @@ class InterTracker(TrunkModel):
     def motion(self) -> MotionModule:
         return cast(MotionModule, self.tracking["motion"])
 
-    def cues(self, frames: list[Frame]) -> list[Cues]:
+    def new_memory(self) -> TrackingMemory:
+        return TrackingMemory(self.motion if self.config.tracker else None)
+
+    def observe(self, images: list[Tensor]) -> list[Observation]:
+        return self._observe(self.encode(images))
+
+    def _observe(self, frames: list[Frame]) -> list[Observation]:
         findings = self.detector(self.trunk, frames, self.min_score)
-        return [self.interaction(*each) for each in zip(frames, findings, strict=True)]
+        all_cues = map(self.interaction, frames, findings)
+        return [
+            Observation(Scene(at.width, at.height, cues.hands), cues.candidates, cues.rank, at)
+            for at, cues in zip(frames, all_cues, strict=True)
+        ]
 
     def analyse(self, frames: list[Frame]) -> list[Scene]:
-        return [
-            link(Scene(frame.width, frame.height, cues.hands), cues.candidates, cues.rank)
-            for frame, cues in zip(frames, self.cues(frames), strict=True)
-        ]
+        return [link(seen.scene, seen.candidates, seen.rank) for seen in self._observe(frames)]
 
     def frame_loss(self, frames: list[Frame], targets: list[Scene]) -> dict[str, Tensor]:
         """The detector's losses. The motion module learns from videos, as siamese_tracker."""

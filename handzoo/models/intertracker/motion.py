@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -30,30 +29,32 @@ MIN_SIDE = 4.0
 SHIFT_SIGMA = 0.6
 SIZE_PENALTY = 0.3
 VOTE_POWER = 4
-SIZE_RATE = 0.6
+SIZE_RATE = 0.8
 MOMENTUM = 0.5
 REFRESH_RATE = 0.3
+# The class loss weighs the few foreground cells as much as all others, which inflates logits.
+SCORE_OFFSET = 3.0
 DOUBT = 0.7
 JUMP_SIGMA = 2.0
 JUMP_MARGIN = 0.1
 
 
-def _column() -> Any:
-    return field(default_factory=lambda: torch.zeros(0))
+def _empty() -> Tensor:
+    return torch.zeros(0)
 
 
 @dataclass(eq=False)
 class TrackState(Regions):
     """K tracks. Index it to drop some, and `TrackState.cat` it with a new one to add some."""
 
-    scores: Tensor = _column()
+    scores: Tensor = field(default_factory=_empty)
     """[K] confidence that the box is on its object."""
-    velocity: Tensor = _column()
-    doubted: Tensor = _column()
+    velocity: Tensor = field(default_factory=_empty)
+    doubted: Tensor = field(default_factory=_empty)
     """[K] the number of frames since the object was last found with confidence."""
-    templates: Tensor = _column()
-    filters: Tensor = _column()
-    colours: Tensor = _column()
+    templates: Tensor = field(default_factory=_empty)
+    filters: Tensor = field(default_factory=_empty)
+    colours: Tensor = field(default_factory=_empty)
 
     @property
     def appearance(self) -> Appearance:
@@ -154,19 +155,19 @@ class MotionModule(nn.Module):
 
 
 def _decode(maps: SiamCARMaps) -> tuple[Tensor, Tensor]:
-    """Return each map's box, in cells, and its foreground probability."""
+    """Return each map's box, in cells, and its score."""
     boxes, points = maps.boxes(), maps.points()
-    foreground = maps.classes.softmax(1)[:, 1].flatten(1)
+    logits = maps.classes.diff(dim=1).flatten(1)
     shift = (points - points.mean(0)).norm(dim=1) / TEMPLATE
     resizing = (box_ops.sizes(boxes) / TEMPLATE).log().abs().sum(-1)
     prior = (-((shift / SHIFT_SIGMA) ** 2) / 2 - SIZE_PENALTY * resizing).exp()
-    confidence = foreground * maps.centerness.sigmoid().flatten(1) * prior
+    confidence = logits.sigmoid() * maps.centerness.sigmoid().flatten(1) * prior
     best, peaks = confidence.max(1, keepdim=True)
     # Cells that agree with the peak vote, which places the box to a fraction of a cell.
     agreeing = box_ops.iou(boxes, boxes.take_along_dim(peaks[..., None], 1)) > 0.6
     votes = (confidence / best.clamp(min=1e-30)) ** VOTE_POWER * agreeing + 1e-12
     voted = (votes[..., None] * boxes).sum(1) / votes.sum(1, keepdim=True)
-    return voted, foreground.gather(1, peaks)[:, 0]
+    return voted, (logits.gather(1, peaks)[:, 0] - SCORE_OFFSET).sigmoid()
 
 
 def _likeliest_places(canvas: Canvas, state: TrackState) -> Tensor:

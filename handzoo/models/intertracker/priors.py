@@ -11,7 +11,7 @@ from handzoo.models.close_up import coverage, into_window
 
 FILTERS = 5
 CENTRE_FILTER = 0
-RIDGE = 0.1
+RIDGE = 0.7
 COLOUR_LEVELS = 8
 COLOUR_BINS = COLOUR_LEVELS**3
 
