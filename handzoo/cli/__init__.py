@@ -6,6 +6,7 @@ from typing import Any
 
 import typer
 
+from handzoo.cli.convert import convert
 from handzoo.cli.detect import detect
 from handzoo.cli.doctor import doctor
 from handzoo.cli.evaluate import evaluate
@@ -18,6 +19,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "detect": detect,
     "track": track,
     "events": events,
+    "convert": convert,
     "import": import_checkpoint,
     "facetouch": facetouch,
     "train": train,

@@ -10,19 +10,20 @@ from pathlib import Path
 import torch
 from torchvision.ops import box_convert
 
-from handzoo.records import RecordError, read_labels
+from handzoo.data.formats import read_any_labels
+from handzoo.records import RecordError
 from handzoo.scene import People, Scene
 
 
 def read_labelled_photos(path: Path, sets: Collection[str] = ()) -> list[Scene]:
-    """Read a records file or a folder of them, keeping only the records of `sets` if given.
+    """Read records, COCO JSON or a VOC list, keeping only the records of `sets` if given.
 
     A `coco.json` beside the file adds people to the photos that it covers.
     """
-    photos = [scene for scene in read_labels(path) if not sets or scene.extra.get("set") in sets]
+    photos = [each for each in read_any_labels(path) if not sets or each.extra.get("set") in sets]
     if not photos:
         raise RecordError(f"{path} has no records" + (f" of set {', '.join(sets)}" if sets else ""))
-    if path.is_file() and (coco := path.with_name("coco.json")).is_file():
+    if path.suffix == ".jsonl" and (coco := path.with_name("coco.json")).is_file():
         add_coco_people(photos, coco)
     return photos
 

@@ -11,6 +11,8 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from handzoo.data import got10k
+from handzoo.data.lists import read_lines
 from handzoo.data.photos import read_labelled_photos
 from handzoo.media.photos import read_photo
 from handzoo.scene import Scene
@@ -30,7 +32,7 @@ class Clip:
 
     def files(self) -> list[Path]:
         video = self.folder / VIDEO
-        return [video] if video.exists() else sorted(self.folder.glob("[!.]*.jpg"))
+        return [video] if video.exists() else sorted(self.folder.glob("[!.]*.[jJ][pP][gG]"))
 
     def frames(self) -> Iterator[Tensor]:
         """Yield uint8 RGB [3, H, W], and raise if there is not one for each label."""
@@ -49,7 +51,9 @@ class Clip:
 
 def read_clips(path: Path) -> list[Clip]:
     """Read every folder under `path` that has a groundtruth.txt, as GOT-10k and OTB lay it out."""
-    clips = [Clip(file.parent, _read_boxes(file)) for file in sorted(path.rglob(LABELS))]
+    if (path / got10k.LIST).is_file():
+        return [_read_clip(folder) for folder in got10k.listed_sequences(path)]
+    clips = [_read_clip(file.parent) for file in sorted(path.rglob(LABELS))]
     if not clips:
         raise ValueError(f"{path} holds no folder with a {LABELS}")
     return clips
@@ -63,12 +67,16 @@ def read_tracking_examples(path: Path) -> list[Clip | Scene]:
     return [*read_clips(clips), *(read_labelled_photos(photos) if photos.exists() else [])]
 
 
+def _read_clip(folder: Path) -> Clip:
+    clip = Clip(folder, _read_boxes(folder / LABELS))
+    return Clip(folder, got10k.visible_boxes(folder, clip.labels, len(clip.files())))
+
+
 def _read_boxes(file: Path) -> tuple[tuple[float, ...], ...]:
     boxes = []
-    lines = file.read_text(encoding="utf-8-sig", errors="replace").rstrip().splitlines()
-    for number, line in enumerate(lines, 1):
+    for number, line in read_lines(file):
         try:
-            x, y, w, h = map(float, re.split(r"\s*[,;\s]\s*", line.strip()))
+            x, y, w, h = map(float, re.split(r"\s*[,;\s]\s*", line))
         except ValueError:
             raise ValueError(f"{file}, line {number}: expected x,y,w,h, got {line!r:.60}") from None
         labelled = w > 0 and h > 0 and math.isfinite(x + y + w + h)

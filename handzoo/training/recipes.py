@@ -31,6 +31,10 @@ class Recipe:
     stages: tuple[str, ...]
     read: str = "handzoo.data.photos:read_labelled_photos"
     """Takes the data's path."""
+    prepare: str | None = None
+    """Takes a model that starts from no other, and what `read` returned."""
+    continued_rate: float = 0.1
+    """The default for `Run.rate` when starting from another model."""
 
 
 RECIPES = {
@@ -51,6 +55,29 @@ RECIPES = {
         "handzoo.training.contact_recipe:train",
         ("dense", "hand", "context", "mask"),
     ),
+    "contact_rcnn_r101": Recipe(
+        "contact_rcnn_r101",
+        "handzoo.training.paper_recipes:train_contact",
+        ("detector",),
+        prepare="handzoo.training.paper_recipes:start_from_imagenet",
+    ),
+    **{
+        name: Recipe(
+            name,
+            "handzoo.training.paper_recipes:train_detector",
+            ("detector",),
+            prepare="handzoo.training.paper_recipes:start_from_imagenet",
+        )
+        for name in ("doh_detector", "intertracker_r101")
+    },
+    "intertracker_r101_motion": Recipe(
+        "intertracker_r101",
+        "handzoo.training.paper_recipes:train_motion",
+        ("motion",),
+        read="handzoo.data.tracking:read_clips",
+        prepare="handzoo.training.paper_recipes:refuse_new_model",
+        continued_rate=1.0,
+    ),
 }
 
 
@@ -67,6 +94,8 @@ def train(name: str, data: Path, run: Run, start: str | None = None, **config: A
     examples = resolve_name(recipe.read)(data)
     run.reseed("initial weights")
     model = _initial_model(recipe, start, config).to(run.device)
+    if start is None and recipe.prepare:
+        resolve_name(recipe.prepare)(model, examples)
     settings = {
         "format": RUN_FORMAT,
         "recipe": name,

@@ -10,12 +10,12 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from handzoo import boxes as box_ops
-from handzoo.models.paper.layer3 import STRIDE, Layer3RCNN, four_states
+from handzoo.models.paper.layer3 import STRIDE, ChoosingHands, Layer3RCNN, four_states
 from handzoo.models.paper.proposals import BoxRules, Size
 from handzoo.models.paper.rcnn import Features, Matches, RCNNConfig
 from handzoo.models.paper.resize import fitting_scale, opencv_resize_floats
 from handzoo.nn import contact_loss
-from handzoo.scene import Hands, Regions, Scene
+from handzoo.scene import Regions, Scene
 
 # The three aspect ratios of a 16-pixel square, rounded before they are scaled.
 ANCHOR_SHAPES = ((23, 12), (16, 16), (11, 22))
@@ -31,18 +31,16 @@ class DohConfig(RCNNConfig):
 
 
 @dataclass(eq=False)
-class PointingHands(Hands):
+class PointingHands(ChoosingHands):
     offsets: Tensor = field(default_factory=lambda: torch.zeros(0, 3))
     """[N, 3] the object's distance in thousands of pixels, then its direction with length 0.1."""
 
-    def point_at(self, objects: Tensor) -> Tensor:
-        """Return the row of the object nearest to where each hand in contact points, or -1."""
-        if not len(objects):
-            return torch.full((len(self),), -1, device=objects.device)
+    def rank(self, objects: Regions) -> Tensor:
+        """The nearer an object's centre is to where a hand points, the better."""
         reach = self.offsets[:, :1] * PIXELS_PER_MAGNITUDE / DIRECTION_LENGTH
         targets = box_ops.centres(self.boxes) + reach * self.offsets[:, 1:]
-        nearest = (targets[:, None] - box_ops.centres(objects)).square().sum(2).argmin(1)
-        return torch.where(self.five_states() > 0, nearest, -1)
+        distances = (targets[:, None] - box_ops.centres(objects.boxes)).norm(dim=2)
+        return 1 / (1 + distances / box_ops.sizes(self.boxes).amax(1, keepdim=True).clamp(min=1))
 
 
 class InclusiveBoxes(BoxRules):
@@ -87,18 +85,15 @@ class DohDetector(Layer3RCNN):
         # The authors pad a short list with zero boxes and score them; NMS leaves one at most.
         return F.pad(super().propose(features), (0, 0, 0, 1))[: self.config.proposals]
 
-    def scene(self, features: Features, found: dict[str, Matches]) -> Scene:
-        states, offsets, right = self._read(features, found["hands"])
-        hands = PointingHands(
-            features.in_source(found["hands"].boxes),
-            found["hands"].scores,
+    def hands(self, features: Features, found: Matches) -> PointingHands:
+        states, offsets, right = self._read(features, found)
+        return PointingHands(
+            features.in_source(found.boxes),
+            found.scores,
             **four_states(states),
             right=right.sigmoid(),
             offsets=offsets,
         )
-        objects = Regions(features.in_source(found["objects"].boxes), found["objects"].scores)
-        hands.object = hands.point_at(objects.boxes)
-        return Scene(features.width, features.height, hands, objects)
 
     def hand_loss(self, features: Features, hands: Matches, labels: Scene) -> dict[str, Tensor]:
         states, offsets, right = self._read(features, hands)

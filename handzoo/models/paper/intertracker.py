@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
 
 from handzoo import boxes as box_ops
+from handzoo.models.intertracker.memory import TrackingMemory
 from handzoo.models.intertracker.motion import MotionModule
-from handzoo.models.paper.layer3 import Layer3RCNN, four_states
+from handzoo.models.paper.layer3 import ChoosingHands, Layer3RCNN, four_states
 from handzoo.models.paper.rcnn import Features, Matches, RCNNConfig
 from handzoo.models.paper.resize import fitting_scale, pillow_resize, scales
 from handzoo.nn import InteractionHead, compatibility, interaction_loss
-from handzoo.scene import Hands, Regions, Scene
+from handzoo.scene import Regions, Scene
 
 HEAD_WEIGHT = 0.1
 
@@ -27,7 +27,7 @@ class InterTrackerR101Config(RCNNConfig):
 
 
 @dataclass(eq=False)
-class ReachingHands(Hands):
+class ReachingHands(ChoosingHands):
     reach: Tensor = field(default_factory=lambda: torch.zeros(0, 4))
     """[N, 4] the predicted box of each hand's object, encoded against the hand's."""
 
@@ -46,30 +46,23 @@ class InterTrackerR101(Layer3RCNN):
         self.interaction = InteractionHead(self.vector_channels)
         self.motion = MotionModule(self.map_channels)
 
-    def prepare_for_training(self, photos: Sequence[Scene]) -> None:
-        super().prepare_for_training(photos)
-        # The motion module stays random until the second stage, which turns it on.
-        self.config = replace(self.config, tracker=False)
-
     def resize(self, pixels: Tensor, training: bool) -> tuple[Tensor, tuple[float, float]]:
         scale = fitting_scale(pixels, self.config.min_size, self.config.max_size)
         resized = pillow_resize(pixels, scale)
         return resized, scales(pixels, resized)
 
-    def scene(self, features: Features, found: dict[str, Matches]) -> Scene:
-        predicted = self.interaction(found["hands"].vectors)
-        hands = ReachingHands(
-            features.in_source(found["hands"].boxes),
-            found["hands"].scores,
+    def new_memory(self) -> TrackingMemory:
+        return TrackingMemory(self.motion if self.config.tracker else None)
+
+    def hands(self, features: Features, found: Matches) -> ReachingHands:
+        predicted = self.interaction(found.vectors)
+        return ReachingHands(
+            features.in_source(found.boxes),
+            found.scores,
             **four_states(predicted.states.float()),
             right=predicted.right.float().sigmoid(),
             reach=predicted.offsets.float(),
         )
-        objects = Regions(features.in_source(found["objects"].boxes), found["objects"].scores)
-        hands.object = torch.full((len(hands),), -1, device=self.device)
-        if len(objects):
-            hands.object = torch.where(hands.five_states() > 0, hands.rank(objects).argmax(1), -1)
-        return Scene(features.width, features.height, hands, objects)
 
     def hand_loss(self, features: Features, hands: Matches, labels: Scene) -> dict[str, Tensor]:
         wanted = labels.hands[hands.rows]
