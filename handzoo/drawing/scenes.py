@@ -82,9 +82,9 @@ def _describe_hand(hand: Row) -> tuple[list[str], Colour]:
         return [name], NEUTRAL
     best, *others = sorted(chances, key=chances.__getitem__, reverse=True)
     also = [state for state in others if state != "none" and chances[state] >= 0.5]
-    states = "no contact" if best == "none" else " + ".join([best, *also])
     chance = "" if hand.get("score") is None else f" {chances[best]:.0%}"
-    return [f"{name}: {states}{chance}", f"{best}{_id(hand)}"], STATE_COLOURS[best]
+    states = f"no contact{chance}" if best == "none" else " + ".join([best + chance, *also])
+    return [f"{name}: {states}", f"{best}{_id(hand)}"], STATE_COLOURS[best]
 
 
 def _box(row: Row) -> torch.Tensor:

@@ -124,15 +124,16 @@ def test_the_trunk_is_pretrained_and_never_saved(tmp_path):
     assert torch.equal(second.trunk.positions, first.trunk.positions.bfloat16())
 
 
-def test_torch_hub_runs_a_checkout(python, tmp_path, monkeypatch):
+def test_torch_hub_finds_hands_from_a_checkout(shared, python, tmp_path, monkeypatch):
+    photo = shared / "data/videos/demo/coco_537991_two_phones.jpg"
     monkeypatch.chdir(tmp_path)
     script = f"""
 import sys, torch
-model = torch.hub.load({str(CHECKOUT)!r}, "contact_rcnn", source="local", weights=None)
-print(sys.modules["handzoo"].__path__[0], model.predict(torch.rand(3, 20, 200)).width)
+model = torch.hub.load({str(CHECKOUT)!r}, "contact_rcnn", source="local")
+print(sys.modules["handzoo"].__path__[0], len(model.predict({str(photo)!r}).hands))
 """
     done = python("-c", script, PYTHONPATH="")
-    assert done.stdout.split() == [str(CHECKOUT / "handzoo"), "200"], done.stderr
+    assert done.stdout.split() == [str(CHECKOUT / "handzoo"), "2"], done.stderr
 
 
 def test_every_zoo_name_is_a_hub_entry_point():
