@@ -17,9 +17,15 @@ struct Array {
   bool channels_last;
   int64_t batch, channels, height, width;
 
-  int64_t pixels() const { return height * width; }
+  constexpr int64_t pixels() const { return height * width; }
+  constexpr int64_t channel_stride() const { return channels_last ? 1 : pixels(); }
+  constexpr int64_t pixel_stride() const { return channels_last ? channels : 1; }
+  // Where a plane starts. An array of one sample stands for every sample.
+  constexpr int64_t offset(int64_t sample, int64_t channel = 0) const {
+    return (batch == 1 ? 0 : sample) * channels * pixels() + channel * channel_stride();
+  }
   template <class T>
-  T* as() const {
+  constexpr T* as() const {
     return static_cast<T*>(data);
   }
 };
@@ -39,6 +45,7 @@ struct AffinityGradients {
 // With `full`, xcorr is the transpose of the correlation: a convolution over every overlap.
 bool xcorr(Array search, Array filter, Array out, bool full);
 bool affinity_forward(const AffinityInputs& in, Array hands, Array bias, Array out);
+// `grad` may hold one pair that stands for all.
 bool affinity_backward(const AffinityInputs& in, Array grad, const AffinityGradients& out);
 
 // What the kernels need from their host: torch, or the tests' stand-alone driver.

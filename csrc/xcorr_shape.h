@@ -1,5 +1,7 @@
 #pragma once
 
+#include <utility>
+
 #include "kernels.h"
 
 namespace handzoo {
@@ -29,5 +31,11 @@ struct XcorrShape {
   bool full;
   int64_t height, width, rows, columns, pad_y, pad_x, out_height, out_width;
 };
+
+// Where samples follow each other as channels do, one task can span several of them.
+inline void merge_batch_into_channels(Array& search, Array& filter, Array& out) {
+  if (search.channels_last || filter.channels_last || filter.batch != search.batch) return;
+  for (Array* array : {&search, &filter, &out}) array->channels *= std::exchange(array->batch, 1);
+}
 
 }  // namespace handzoo

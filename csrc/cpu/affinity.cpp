@@ -3,6 +3,9 @@
 // Attention is held as [union position, hand position]. Vectors then span hand positions, so the
 // softmax needs no sum across lanes and neither input is transposed.
 #include <cmath>
+#include <map>
+#include <mutex>
+#include <numeric>
 #include <vector>
 
 #include "matrix.h"
@@ -12,8 +15,6 @@ namespace {
 
 // The multiply-adds below which another thread is not worth waking.
 constexpr int64_t kGrain = 1 << 19;
-// A hand's gradient is summed over fixed runs of its pairs, so no thread count changes the result.
-constexpr size_t kRunLength = 8;
 
 // One thread's working memory and the steps for one pair.
 class Pair {
@@ -30,7 +31,7 @@ class Pair {
         pooled_(attention_ + positions_ * positions_) {}
 
   void forward(int64_t pair, const float* hand, const float* biases, float* out) {
-    pool(pair);
+    pool(pair, out);
     for (int64_t first = 0; first < channels_; first += group_size_) {
       const auto [mean, inverse_std] = moments(first);
       for (int64_t c = first, row = c * positions_; c < first + group_size_;
@@ -47,34 +48,34 @@ class Pair {
   }
 
   // Computes the forward pass again, which is cheaper than keeping it in memory.
-  void backward(int64_t pair, const float* grad, const AffinityGradients& out, float* query_grad,
-                bool add) {
+  void backward(int64_t pair, const float* grad, const AffinityGradients& out, float* query_grad) {
     const int64_t n = positions_;
     float *pooled_grad = pooled_ + channels_ * n, *score_grad = pooled_grad + channels_ * n;
     float *flipped = score_grad + n * n,
           *union_grad = out.unions.as<float>() + pair * channels_ * n;
-    pool(pair);
+    pool(pair, grad);
     for (int64_t first = 0; first < channels_; first += group_size_) {
       norm_backward(first, grad, pooled_grad, out.weight.as<float>() + pair * channels_,
                     out.bias.as<float>() + pair * channels_);
     }
-    multiply({union_, 1, n}, pooled_grad, scores_, n, channels_, n);
+    multiply({union_, 1, n}, pooled_grad, scores_, n, channels_, n, query_grad);
     softmax_backward(scores_, score_grad);
-    multiply({union_, n, 1}, score_grad, query_grad, channels_, n, n, add);
+    multiply({union_, n, 1}, score_grad, query_grad, channels_, n, n, union_grad, true);
     transpose_square(attention_, flipped, n);
-    multiply({pooled_grad, n, 1}, flipped, union_grad, channels_, n, n);
+    multiply({pooled_grad, n, 1}, flipped, union_grad, channels_, n, n, query_);
     transpose_square(score_grad, flipped, n);
-    multiply({query_, n, 1}, flipped, union_grad, channels_, n, n, true);
+    multiply({query_, n, 1}, flipped, union_grad, channels_, n, n, query_, true);
   }
 
  private:
-  void pool(int64_t pair) {
+  // `upcoming` is the pair-sized array that the caller touches next.
+  void pool(int64_t pair, const float* upcoming) {
     const int64_t n = positions_;
     union_ = in_.unions.as<float>() + pair * channels_ * n;
     query_ = in_.queries.as<float>() + in_.hand_index.as<int64_t>()[pair] * channels_ * n;
-    multiply({union_, 1, n}, query_, scores_, n, channels_, n);
+    multiply({union_, 1, n}, query_, scores_, n, channels_, n, upcoming);
     softmax();
-    multiply({union_, n, 1}, attention_, pooled_, channels_, n, n);
+    multiply({union_, n, 1}, attention_, pooled_, channels_, n, n, union_ + channels_ * n);
   }
 
   void softmax() {
@@ -178,42 +179,38 @@ bool affinity_forward(const AffinityInputs& in, Array hands, Array bias, Array o
 
 bool affinity_backward(const AffinityInputs& in, Array grad, const AffinityGradients& out) {
   if (in.unions.pixels() < kLanes) return false;
-  const int64_t size = in.unions.channels * in.unions.pixels(), hands = in.queries.batch;
-  std::vector<std::vector<int64_t>> pairs_of(hands);
-  for (int64_t pair = 0; pair < in.unions.batch; ++pair) {
-    pairs_of[in.hand_index.as<int64_t>()[pair]].push_back(pair);
-  }
-  std::vector<std::vector<int64_t>> runs;
-  std::vector<size_t> first_run = {0};
-  for (const auto& pairs : pairs_of) {
-    for (size_t i = 0; i < pairs.size(); i += kRunLength) {
-      runs.emplace_back(pairs.begin() + i, pairs.begin() + std::min(i + kRunLength, pairs.size()));
-    }
-    first_run.push_back(runs.size());
-  }
-  const auto memory = allocate_on_device(runs.size() * size * sizeof(float));
-  float* run_sums = static_cast<float*>(memory.get());
-  parallel_for(runs.size(), 1, [&](int64_t begin, int64_t end) {
+  const int64_t size = in.unions.channels * in.unions.pixels();
+  const int64_t* hand_of = in.hand_index.as<int64_t>();
+  std::vector<int64_t> order(in.unions.batch);
+  std::iota(order.begin(), order.end(), 0);
+  std::stable_sort(order.begin(), order.end(),
+                   [&](auto a, auto b) { return hand_of[a] < hand_of[b]; });
+  float *query_grads = out.queries.as<float>(), *hand_grads = out.hands.as<float>();
+  std::fill_n(query_grads, in.queries.batch * size, 0.0f);
+  std::fill_n(hand_grads, in.queries.batch * size, 0.0f);
+
+  // A thread that starts among a hand's pairs sums them apart. Adding those sums afterwards, in
+  // order, keeps the result the same from run to run.
+  std::map<int64_t, std::vector<float>> set_apart;
+  std::mutex mutex;
+  parallel_for(order.size(), pairs_per_task(in.unions), [&](int64_t begin, int64_t end) {
     Pair worker(in, true);
-    for (int64_t run = begin; run < end; ++run) {
-      for (int64_t pair : runs[run]) {
-        worker.backward(pair, grad.as<float>() + pair * size, out, run_sums + run * size,
-                        pair != runs[run].front());
-      }
+    const int64_t shared_hand = begin > 0 ? hand_of[order[begin - 1]] : -1;
+    std::vector<float> apart(hand_of[order[begin]] == shared_hand ? 2 * size : 0);
+    for (int64_t i = begin; i < end; ++i) {
+      const int64_t pair = order[i], hand = hand_of[pair];
+      const float* upstream = grad.as<float>() + grad.offset(pair);
+      worker.backward(pair, upstream, out,
+                      hand == shared_hand ? &apart[0] : query_grads + hand * size);
+      add_to(hand == shared_hand ? &apart[size] : hand_grads + hand * size, upstream, size);
     }
+    const std::lock_guard<std::mutex> lock(mutex);
+    if (!apart.empty()) set_apart[begin] = std::move(apart);
   });
-  parallel_for(hands, 1, [&](int64_t begin, int64_t end) {
-    for (int64_t hand = begin; hand < end; ++hand) {
-      float* query_grad = out.queries.as<float>() + hand * size;
-      float* hand_grad = out.hands.as<float>() + hand * size;
-      std::fill_n(query_grad, size, 0.0f);
-      std::fill_n(hand_grad, size, 0.0f);
-      for (size_t run = first_run[hand]; run < first_run[hand + 1]; ++run) {
-        add_to(query_grad, run_sums + run * size, size);
-      }
-      for (int64_t pair : pairs_of[hand]) add_to(hand_grad, grad.as<float>() + pair * size, size);
-    }
-  });
+  for (const auto& [begin, sums] : set_apart) {
+    add_to(query_grads + hand_of[order[begin]] * size, &sums[0], size);
+    add_to(hand_grads + hand_of[order[begin]] * size, &sums[size], size);
+  }
   return true;
 }
 

@@ -7,14 +7,12 @@ namespace handzoo {
 
 class Planes {
  public:
-  // No channels, for the block after the last.
-  Planes() = default;
   Planes(const Array& array, int64_t sample, int64_t channel)
       : pixels_(array.pixels()),
         count_(std::min<int64_t>(kLanes, array.channels - channel)),
-        channel_stride_(array.channels_last ? 1 : pixels_),
-        pixel_stride_(array.channels_last ? array.channels : 1),
-        data_(array.as<float>() + sample * array.channels * pixels_ + channel * channel_stride_) {}
+        channel_stride_(array.channel_stride()),
+        pixel_stride_(array.pixel_stride()),
+        data_(array.as<float>() + array.offset(sample, channel)) {}
 
   void read(int64_t first, int64_t count, Vec* vectors) const {
     if (count_ < kLanes) std::fill_n(vectors, count, Vec{});
@@ -31,7 +29,8 @@ class Planes {
   void write(Vec* vectors) const { copy<false>(data_, pixels_, reinterpret_cast<float*>(vectors)); }
 
   Prefetcher prefetcher(int64_t steps) const {
-    return {data_, pixel_stride_ == 1 ? count_ * pixels_ : 0, steps};
+    if (pixel_stride_ == 1) return {data_, count_ * pixels_, steps};
+    return {data_, (pixels_ - 1) * pixel_stride_ + 1, steps, pixel_stride_};
   }
 
  private:
@@ -60,8 +59,8 @@ class Planes {
     }
   }
 
-  int64_t pixels_ = 0, count_ = 0, channel_stride_ = 0, pixel_stride_ = 0;
-  float* data_ = nullptr;
+  int64_t pixels_, count_, channel_stride_, pixel_stride_;
+  float* data_;
 };
 
 }  // namespace handzoo

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <cstring>
 #include <memory>
@@ -156,22 +157,30 @@ ALWAYS_INLINE void for_tiles(int64_t count, const Body& body) {
   }
 }
 
-// Pulls memory that is needed next into the L2 cache, a share at a time, during arithmetic.
+// Pulls memory that is needed next into the L2 cache, a line a step, during arithmetic.
 class Prefetcher {
  public:
-  Prefetcher(const float* data, int64_t count, int64_t steps)
-      : next_(data), end_(data + count), share_(ceil_div(count, steps * kLine) * kLine) {}
+  // Walks `count` values in about `steps` steps, or in strides of `gap` values if that is given.
+  Prefetcher(const float* data, int64_t count, int64_t steps, int64_t gap = 0)
+      : next_(reinterpret_cast<uintptr_t>(data)),
+        last_(next_ + (count - 1) * sizeof(float)),
+        stride_(gap ? gap * sizeof(float)
+                    : std::min<int64_t>(64, ceil_div(count * sizeof(float), steps))) {}
 
   ALWAYS_INLINE void step() {
-    const float* stop = next_ + std::min<int64_t>(share_, end_ - next_);
-    for (const float* line = next_; line < stop; line += kLine) __builtin_prefetch(line, 0, 2);
-    next_ = stop;
+    __builtin_prefetch(reinterpret_cast<const void*>(next_), 0, 2);
+    next_ += stride_;
   }
 
+  // A hot loop steps a copy, which stays in registers, and hands it back here. Until then it may
+  // run past the end, as a prefetch never faults.
+  ALWAYS_INLINE void resume_from(const Prefetcher& copy) { next_ = std::min(copy.next_, last_); }
+
  private:
-  static constexpr int kLine = 16;
-  const float *next_, *end_;
-  int64_t share_;
+  uintptr_t next_, last_, stride_;
 };
+
+// The next input and the next output.
+using Lookahead = std::array<Prefetcher, 2>;
 
 }  // namespace handzoo

@@ -19,6 +19,7 @@ int64_t padded_row(const XcorrShape& s, int64_t y) {
 // Vectors span columns, so contiguous planes are used where they lie.
 void by_plane(const XcorrShape& s, Array search, Array filter, Array out, int64_t cost) {
   const int64_t planes = search.batch * search.channels, filters = filter.batch * filter.channels;
+  const int64_t steps = direct_steps(s, ceil_div(s.out_width, kLanes));
   parallel_for(planes, ceil_div(kGrain * kLanes, cost), [&](int64_t begin, int64_t end) {
     std::vector<float> padded(s.full ? padded_size(s) : 0), reversed(s.full ? filter.pixels() : 0);
     for (int64_t plane = begin; plane < end; ++plane) {
@@ -31,8 +32,9 @@ void by_plane(const XcorrShape& s, Array search, Array filter, Array out, int64_
         }
         std::reverse_copy(taps, taps + filter.pixels(), reversed.begin());
       }
-      correlate_directly(s, s.full ? padded.data() : image, s.full ? reversed.data() : taps,
-                         result);
+      correlate_directly(s, s.full ? padded.data() : image, s.full ? reversed.data() : taps, result,
+                         {{{image + search.pixels(), search.pixels(), steps},
+                           {result + out.pixels(), out.pixels(), steps}}});
     }
   });
 }
@@ -41,8 +43,9 @@ void by_plane(const XcorrShape& s, Array search, Array filter, Array out, int64_
 void by_block(const XcorrShape& s, Array search, Array filter, Array out, int64_t cost,
               const SpectralCorrelation* spectral) {
   const int64_t blocks = ceil_div(search.channels, kLanes);
+  const int64_t steps = spectral ? spectral->steps() : direct_steps(s, s.out_width);
   const auto planes = [&](const Array& array, int64_t task) {
-    return Planes(array, array.batch == 1 ? 0 : task / blocks, task % blocks * kLanes);
+    return Planes(array, task / blocks, task % blocks * kLanes);
   };
   parallel_for(search.batch * blocks, ceil_div(kGrain, cost), [&](int64_t begin, int64_t end) {
     const int64_t work_size = std::max(padded_size(s), spectral ? spectral->scratch_size() : 0);
@@ -50,15 +53,16 @@ void by_block(const XcorrShape& s, Array search, Array filter, Array out, int64_
     Vec *taps = memory.get(), *result = taps + filter.pixels(), *work = result + out.pixels();
     for (int64_t task = begin; task < end; ++task) {
       const Planes image = planes(search, task), target = planes(out, task);
-      const Planes next = task + 1 < end ? planes(search, task + 1) : Planes();
+      const Planes next = planes(search, std::min(task + 1, end - 1));
       planes(filter, task).read(0, filter.pixels(), taps);
       if (s.full) std::reverse(taps, taps + filter.pixels());
-      if (!spectral || !spectral->run(image, taps, result, work, next, target)) {
+      const Lookahead upcoming = {next.prefetcher(steps), target.prefetcher(steps)};
+      if (!spectral || !spectral->run(image, taps, result, work, upcoming)) {
         if (s.full) std::fill_n(work, padded_size(s), Vec{});
         for (int64_t y = 0; y < s.height; ++y) {
           image.read(y * s.width, s.width, work + padded_row(s, y));
         }
-        correlate_directly(s, work, taps, result);
+        correlate_directly(s, work, taps, result, upcoming);
       }
       target.write(result);
     }
@@ -69,10 +73,7 @@ void by_block(const XcorrShape& s, Array search, Array filter, Array out, int64_
 
 bool xcorr(Array search, Array filter, Array out, bool full) {
   const bool contiguous = !search.channels_last && !filter.channels_last;
-  if (contiguous && filter.batch == search.batch) {
-    // Samples then follow each other as channels do, and can share a vector.
-    for (Array* array : {&search, &filter, &out}) array->channels *= std::exchange(array->batch, 1);
-  }
+  merge_batch_into_channels(search, filter, out);
   const XcorrShape s(search, filter, full);
   const SpectralCorrelation spectral(s);
   // Costs are in vector multiply-adds for kLanes channels.

@@ -12,18 +12,21 @@ namespace handzoo {
 
 template <int Outputs>
 NEVER_INLINE void spectral_tile(const Complex* search, const Complex* filter, int64_t taps,
-                                Complex* out) {
+                                Complex* out, Lookahead& upcoming) {
+  Lookahead ahead = upcoming;
   Vec re[Outputs], im[Outputs];
   UNROLL for (int y = 0; y < Outputs; ++y) re[y] = im[y] = Vec{};
   for (int64_t i = 0; i < taps; ++i, search = opaque(search + 1)) {
     const Vec tap_re = filter[i].re, tap_im = filter[i].im;
     UNROLL for (int y = 0; y < Outputs; ++y) {
+      ahead[y % 2].step();
       const Vec a = in_register(search[y].re), b = in_register(search[y].im);
       re[y] = in_register(re[y] + a * tap_re + b * tap_im);
       im[y] = in_register(im[y] + b * tap_re - a * tap_im);
     }
   }
   UNROLL for (int y = 0; y < Outputs; ++y) out[y] = {re[y], im[y]};
+  upcoming[0].resume_from(ahead[0]), upcoming[1].resume_from(ahead[1]);
 }
 
 // Wide planes are cut into strips, each of which gives `outputs_` columns of the result for `taps_`
@@ -51,11 +54,15 @@ class SpectralCorrelation {
 
   int64_t scratch_size() const { return kRowLength * stride(); }
 
+  // How often `run` steps each prefetcher, at least.
+  int64_t steps() const {
+    return strips(taps_, outputs_) * kFrequencies * s_.rows *
+           ceil_div(std::min(s_.height, s_.out_height), 3);
+  }
+
   // Returns false if the result is not finite, since a transform spreads a NaN along its row.
-  bool run(const Planes& search, const Vec* filter, Vec* out, Vec* memory, const Planes& next,
-           const Planes& target) const {
-    const int64_t steps = strips(taps_, outputs_) * kFrequencies * ceil_div(s_.out_height, kTile);
-    Prefetcher upcoming[] = {next.prefetcher(steps), target.prefetcher(steps)};
+  bool run(const Planes& search, const Vec* filter, Vec* out, Vec* memory,
+           Lookahead upcoming) const {
     Complex *filter_spectra = reinterpret_cast<Complex*>(memory),
             *spectra = filter_spectra + s_.rows;
     Vec total = {};
@@ -104,13 +111,13 @@ class SpectralCorrelation {
   }
 
   // In place: each tile overwrites rows that no later tile reads.
-  void correlate_column(Complex* column, const Complex* filter, Prefetcher (&upcoming)[2]) const {
+  void correlate_column(Complex* column, const Complex* filter, Lookahead& upcoming) const {
     std::fill_n(column, s_.pad_y, Complex{});
     std::fill_n(column + s_.pad_y + s_.height, s_.pad_y, Complex{});
     for_tiles<kTile>(s_.out_height, [&](int64_t y, auto outputs) {
       const int64_t first = s_.first_row(y, outputs);
-      for (Prefetcher& prefetcher : upcoming) prefetcher.step();
-      spectral_tile<outputs>(column + y + first, filter + first, s_.end_row(y) - first, column + y);
+      spectral_tile<outputs>(column + y + first, filter + first, s_.end_row(y) - first, column + y,
+                             upcoming);
     });
   }
 

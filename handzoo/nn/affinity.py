@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from handzoo.ops import affinity_pool
@@ -29,7 +31,11 @@ class AffinityPooling(nn.Module):
         )
 
     def queries(self, hands: Tensor) -> Tensor:
-        # (A h)·(B u) = (BᵀA h)·u, so both projections run once per hand and none per pair.
-        # B's bias only shifts a softmax row, and so has no effect.
-        projected = self.hand_projection(hands).flatten(2)
-        return (self.union_projection.weight.flatten(1).T @ projected).reshape(hands.shape)
+        """Apply both projections to the hands, so that no pair needs one: Ah·Bu = BᵀAh·u."""
+        hand, union = self.hand_projection, self.union_projection
+        assert hand.bias is not None and union.bias is not None
+        transposed = union.weight.flatten(1).T
+        weight = transposed @ hand.weight.flatten(1)
+        # B's bias only shifts a softmax row. It still gets its zero gradient, which DDP waits for.
+        bias = transposed @ hand.bias + 0 * union.bias
+        return F.conv2d(hands, weight[:, :, None, None], bias)

@@ -82,7 +82,7 @@ def _allocate(
 
 
 def _check_range(hand_index: Tensor, hands: int) -> None:
-    if hand_index.is_cuda and torch.cuda.is_current_stream_capturing():
+    if hands and hand_index.is_cuda and torch.cuda.is_current_stream_capturing():
         return  # a CUDA graph cannot wait for the values; the kernel gives such a pair NaN
     for index in torch.stack(hand_index.aminmax()).tolist():
         if not 0 <= index < hands:
@@ -138,6 +138,8 @@ def _run_backward(*args: Any) -> list[Tensor]:
         wide = _run_backward(queries.float(), grad.float(), unions.float(), *args[3:])
         return [x.copy_(y) for x, y in zip(out, wide, strict=True)]
     if kernels := native.kernels_for(unions):
+        if grad.stride(0) == 0:  # as a summed loss gives it; a copy would be as large as `unions`
+            grad = grad[:1]
         tensors = (
             x.contiguous() for x in (queries, grad, unions, hand_index.long(), weight.float())
         )
