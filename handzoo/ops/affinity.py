@@ -109,7 +109,7 @@ def _run(*args: Any) -> Tensor:
 
 
 def _allocate_gradients(*args: Any) -> list[Tensor]:
-    queries, grad, unions, hand_index, weight, bias = args[:6]
+    queries, grad, unions, _, weight, bias = args[:6]
     check_feature_maps(unions=unions, grad=grad)
     if grad.shape != unions.shape:
         raise ValueError(f"grad must have shape {list(unions.shape)}, got {list(grad.shape)}")
