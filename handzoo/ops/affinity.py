@@ -9,7 +9,12 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from handzoo.ops import native
-from handzoo.ops.registration import check_feature_maps, define, exporting_to_onnx, follow_autocast
+from handzoo.ops.registration import (
+    check_feature_maps,
+    define,
+    follow_autocast,
+    needs_standard_operators,
+)
 
 
 def affinity_pool(
@@ -27,7 +32,7 @@ def affinity_pool(
     `queries` and `hands` are [N,C,h,w], `unions` and the result [P,C,h,w]. `hand_index` [P] gives
     each union's hand, in any order. `weight` and `bias` [C], `groups` and `eps` are the norm's.
     """
-    op = reference if exporting_to_onnx() else _op
+    op = reference if needs_standard_operators() else _op
     return op(queries, hands, unions, hand_index, weight, bias, groups, eps)
 
 

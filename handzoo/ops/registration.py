@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 _FLOATS = (torch.float32, torch.float16, torch.bfloat16, torch.float64)
 _library = torch.library.Library("handzoo", "FRAGMENT")
@@ -35,10 +36,14 @@ def follow_autocast(op: Any, features: int) -> None:
         _library.impl(op, partial(cast_and_call, device), f"Autocast{device.upper()}")
 
 
-def exporting_to_onnx() -> bool:
-    """Whether the caller must spell itself out in standard operators."""
-    tracing = torch.compiler.is_exporting() or torch.jit.is_tracing()
-    return tracing and torch.onnx.is_in_onnx_export()
+def needs_standard_operators() -> bool:
+    """Whether ONNX export, forward-mode autograd or torch.func is at work.
+
+    None of them sees into a custom operator, and forward mode would silently give no tangent.
+    """
+    if torch.compiler.is_exporting() or torch.jit.is_tracing():
+        return torch.onnx.is_in_onnx_export()
+    return forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active()
 
 
 def check_feature_maps(**maps: Tensor) -> None:

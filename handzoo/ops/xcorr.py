@@ -9,7 +9,12 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from handzoo.ops import native
-from handzoo.ops.registration import check_feature_maps, define, exporting_to_onnx, follow_autocast
+from handzoo.ops.registration import (
+    check_feature_maps,
+    define,
+    follow_autocast,
+    needs_standard_operators,
+)
 
 
 def depthwise_xcorr(search: Tensor, template: Tensor) -> Tensor:
@@ -17,7 +22,8 @@ def depthwise_xcorr(search: Tensor, template: Tensor) -> Tensor:
 
     Returns [N,C,H-h+1,W-w+1], channels-last if `search` is.
     """
-    return reference(search, template) if exporting_to_onnx() else _op(search, template, False)
+    op = reference if needs_standard_operators() else _op
+    return op(search, template, False)
 
 
 def reference(search: Tensor, template: Tensor, full: bool = False) -> Tensor:

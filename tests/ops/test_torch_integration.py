@@ -3,6 +3,7 @@
 import pytest
 import torch
 from torch import nn
+from torch.autograd import forward_ad
 
 from handzoo.nn import AffinityPooling, SiameseCorrelation
 
@@ -65,6 +66,19 @@ def test_onnx_export_uses_standard_operators(affinity_arguments):
     model, args = Both().eval(), tuple(affinity_arguments()[1:4])
     (result,) = torch.onnx.export(model, args, dynamo=True, verbose=False)(*args)
     torch.testing.assert_close(result, model(*args), atol=1e-3, rtol=1e-3)
+
+
+def test_forward_mode_and_func_transforms_agree_with_backward(affinity_arguments):
+    model, (hands, unions, index) = Both(), affinity_arguments()[1:4]
+
+    def loss(x):
+        return model(hands, x, index).mean()
+
+    (expected,) = torch.autograd.grad(loss(unions.requires_grad_()), unions)
+    torch.testing.assert_close(torch.func.grad(loss)(unions), expected)
+    with forward_ad.dual_level():
+        slope = forward_ad.unpack_dual(loss(forward_ad.make_dual(unions, expected))).tangent
+    torch.testing.assert_close(slope, expected.square().sum())
 
 
 def test_autocast(device, affinity_arguments):
