@@ -17,7 +17,11 @@ def evaluate(
         list[str] | None, typer.Option("--set", help="Only the records of this set; repeatable.")
     ] = None,
     protocol: Annotated[
-        str | None, typer.Option(help="Which figures to compute.", show_default="the model's")
+        str | None,
+        typer.Option(
+            help="Which figures to compute. contacthands and 100doh are those data sets' own.",
+            show_default="the model's",
+        ),
     ] = None,
     out: Annotated[
         Path | None,

@@ -1,11 +1,15 @@
 """handzoo train"""
 
+import json
+import os
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, Literal
 
 import typer
 
 from handzoo.cli import options
+
+ACCELERATE_PRECISIONS = {"no": "float32", "bf16": "bfloat16", "fp16": "float16"}
 
 
 def train(
@@ -40,23 +44,54 @@ def train(
     regime: Annotated[
         str | None, typer.Option(help="facetouch: contrastive, the default, or supervised.")
     ] = None,
+    config: Annotated[
+        list[str] | None,
+        typer.Option(help="KEY=VALUE of the model's configuration, such as width=8; repeatable."),
+    ] = None,
+    accumulate: Annotated[
+        int | None,
+        typer.Option(min=1, help="Batches in each step.", show_default="one for each process"),
+    ] = None,
+    precision: Annotated[
+        Literal["auto", "float32", "bfloat16", "float16"],
+        typer.Option(help="Mixed precision; auto takes bfloat16 where that is faster."),
+    ] = "auto",
     seed: int = 0,
     device: options.Device = "auto",
 ) -> None:
     """Train a model. After a kill, the same command continues where it stopped."""
     from handzoo.jobs.processes import choose_device
-    from handzoo.training import recipes
+    from handzoo.training import processes, recipes
     from handzoo.training.loop import Run
 
+    given = {"encoder": encoder, "regime": regime}
+    changes = {k: v for k, v in given.items() if v is not None} | dict(map(_setting, config or ()))
+    launchers = ACCELERATE_PRECISIONS.get(os.environ.get("ACCELERATE_MIXED_PRECISION", ""), "auto")
     run = Run(
         folder=out,
         cache=cache or out / "cache",
         seed=seed,
         device=str(choose_device(device)),
         length=length,
-        rate=rate or (1.0 if start is None else 0.1),
+        rate=rate or (1.0 if start is None else recipes.find_recipe(recipe).continued_rate),
         stages=tuple(stage or ()),
+        accumulate=accumulate or processes.launched(),
+        precision=launchers if precision == "auto" else precision,
     )
-    config = {"encoder": encoder, "regime": regime}
-    recipes.train(recipe, data, run, start, **{k: v for k, v in config.items() if v is not None})
-    typer.echo(f"Checkpoints are in {out}" if stage else f"Saved. Use it with --model {out}")
+    with processes.joined(run.device):
+        recipes.train(recipe, data, run, start, **changes)
+        if processes.rank() == 0:
+            typer.echo(
+                f"Checkpoints are in {out}" if stage else f"Saved. Use it with --model {out}"
+            )
+
+
+def _setting(text: str) -> tuple[str, Any]:
+    key, equals, value = map(str.strip, text.partition("="))
+    if not equals:
+        raise typer.BadParameter(f"expected KEY=VALUE, got {text!r}", param_hint="--config")
+    try:
+        # "False" as text would count as true.
+        return key, json.loads(value.lower() if value.lower() in ("true", "false") else value)
+    except json.JSONDecodeError:
+        return key, value

@@ -14,6 +14,9 @@ from handzoo.metrics.evaluation import Request
 from handzoo.models.base import ZooModel
 from handzoo.models.intertracker.model import InterTracker
 from handzoo.models.intertracker.tracker import SiameseTracker
+from handzoo.models.paper.intertracker import InterTrackerR101
+
+Tracker = SiameseTracker | InterTracker | InterTrackerR101
 
 
 def average_overlap(predicted: Tensor, labelled: Tensor) -> float:
@@ -22,7 +25,8 @@ def average_overlap(predicted: Tensor, labelled: Tensor) -> float:
     return float(box_ops.iou(predicted[1:], labelled[1:])[known].mean())
 
 
-def follow(model: SiameseTracker | InterTracker, clip: Clip) -> Tensor:
+@torch.no_grad()
+def follow(model: Tracker, clip: Clip) -> Tensor:
     """Start from the first label and never restart. Returns a box for each frame."""
     frames = (model.encode([pixels])[0] for pixels in clip.frames())
     state = model.motion.start(next(frames), clip.boxes()[:1].to(model.device))
@@ -34,8 +38,8 @@ def follow(model: SiameseTracker | InterTracker, clip: Clip) -> Tensor:
 
 
 def evaluate_tracking(model: ZooModel, request: Request) -> dict[str, float]:
-    if not isinstance(model, SiameseTracker | InterTracker):
-        raise ValueError(f"{model.name} has no motion module on the shared trunk to evaluate")
+    if not isinstance(model, Tracker) or not getattr(model.config, "tracker", True):
+        raise ValueError(f"{model.name} has no motion module in use to evaluate")
     overlaps = {
         f"ao/{clip.folder.relative_to(request.data.parent)}": average_overlap(
             follow(model, clip), clip.boxes()

@@ -1,4 +1,4 @@
-"""The one training loop: seeded, and resumable to the same result after a kill."""
+"""The one training loop: seeded, and the same after a kill or over several processes."""
 
 from __future__ import annotations
 
@@ -8,14 +8,18 @@ import time
 import zlib
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Generic, TypeVar
 
 import torch
 from torch import Tensor, nn
+from torch.amp import GradScaler
 from tqdm import tqdm
 
+from handzoo.models.base import PRECISIONS
 from handzoo.models.cpu_math import has_fast_bfloat16
+from handzoo.training import processes
 from handzoo.training.storage import save_atomically
 
 CHECKPOINT_FORMAT = 1
@@ -70,13 +74,19 @@ class Run:
     """Multiplies every stage's learning rate."""
     stages: tuple[str, ...] = ()
     """The stages to run, if not all."""
+    accumulate: int = 1
+    """Batches whose gradients one step averages. Several processes share them out."""
+    precision: str = "auto"
+    """The type of mixed precision, or "float32" for none."""
 
     def includes(self, stage: str) -> bool:
         return not self.stages or stage in self.stages
 
     @property
     def dtype(self) -> torch.dtype:
-        """bfloat16 where the hardware makes it faster."""
+        """By default bfloat16, where the hardware makes it faster."""
+        if self.precision != "auto":
+            return PRECISIONS[self.precision]
         kind = torch.device(self.device).type
         fast = torch.cuda.is_bf16_supported(False) if kind == "cuda" else has_fast_bfloat16()
         return torch.bfloat16 if fast and kind in ("cpu", "cuda") else torch.float32
@@ -91,62 +101,97 @@ class Run:
         """Train the stage, or continue it, or just load it if it has finished."""
         if not stage.items:
             return
+        if self.accumulate % processes.count():
+            raise ValueError(
+                f"{processes.count()} processes cannot share {self.accumulate} batches a step; "
+                "accumulate must be a multiple of their number"
+            )
         per_epoch = math.ceil(len(stage.items) / stage.batch)
-        steps = math.ceil(per_epoch * stage.epochs * self.length)
+        steps = math.ceil(per_epoch * stage.epochs * self.length / self.accumulate)
         rates = [group["lr"] * self.rate for group in stage.optimizer.param_groups]
-        start = self._restore(stage)
+        scaler = GradScaler(torch.device(self.device).type, enabled=self.dtype == torch.float16)
+        start = self._restore(stage, scaler)
         stage.module.train()
         saved_at = time.monotonic()
-        order: list[T] = []
         averages: dict[str, float] = {}
-        progress = tqdm(range(start, steps), stage.name, steps, initial=start, mininterval=2)
+
+        @lru_cache(1)
+        def order(epoch: int) -> list[T]:
+            self.reseed(stage.name, "order", epoch)
+            return random.sample(stage.items, len(stage.items))
+
+        quiet = processes.rank() > 0
+        progress = tqdm(
+            range(start, steps), stage.name, steps, initial=start, mininterval=2, disable=quiet
+        )
         for step in progress:
-            epoch, position = divmod(step, per_epoch)
-            if position == 0 or not order:
-                self.reseed(stage.name, "order", epoch)
-                order = random.sample(stage.items, len(stage.items))
             for group, rate in zip(stage.optimizer.param_groups, rates, strict=True):
                 group["lr"] = rate * stage.schedule(step, steps)
-            self.reseed(stage.name, step)
-            batch = order[position * stage.batch : (position + 1) * stage.batch]
-            for name, value in self._step(stage, batch, epoch).items():
-                averages[name] = 0.98 * averages.get(name, value) + 0.02 * value
+            stage.optimizer.zero_grad()
+            # A batch is the same, random numbers included, whichever process takes it.
+            numbers = range(step * self.accumulate, (step + 1) * self.accumulate)
+            for number in numbers[processes.rank() :: processes.count()]:
+                epoch, position = divmod(number, per_epoch)
+                batch = order(epoch)[position * stage.batch : (position + 1) * stage.batch]
+                self.reseed(stage.name, number)
+                for name, value in self._backward(stage, batch, epoch, scaler).items():
+                    averages[name] = 0.98 * averages.get(name, value) + 0.02 * value
+            self._update(stage, scaler)
             progress.set_postfix(averages, refresh=False)
             if step + 1 == steps or time.monotonic() - saved_at > CHECKPOINT_SECONDS:
-                self._save(stage, step + 1)
+                self._save(stage, step + 1, scaler)
                 saved_at = time.monotonic()
+        processes.copy_from_first(stage.module.buffers())
         stage.module.eval()
 
-    def _step(self, stage: Stage[T], batch: list[T], epoch: int) -> dict[str, float]:
+    def _backward(
+        self, stage: Stage[T], batch: list[T], epoch: int, scaler: GradScaler
+    ) -> dict[str, float]:
         mixed = self.dtype != torch.float32
-        with torch.autocast(torch.device(self.device).type, torch.bfloat16, enabled=mixed):
+        with torch.autocast(torch.device(self.device).type, self.dtype if mixed else None, mixed):
             losses = stage.loss(batch, epoch)
-        stage.optimizer.zero_grad()
-        torch.stack(list(losses.values())).sum().backward()  # type: ignore[no-untyped-call]
-        nn.utils.clip_grad_norm_(
-            stage.module.parameters(), stage.max_gradient_norm, error_if_nonfinite=True
-        )
-        stage.optimizer.step()
+        total = torch.stack(list(losses.values())).sum() / self.accumulate
+        scaler.scale(total).backward()  # type: ignore[no-untyped-call]
         return {name: value.item() for name, value in losses.items()}
 
-    def _save(self, stage: Stage[T], step: int) -> None:
+    def _update(self, stage: Stage[T], scaler: GradScaler) -> None:
+        processes.sum_gradients(stage.module)
+        scaler.unscale_(stage.optimizer)
+        norm = nn.utils.clip_grad_norm_(stage.module.parameters(), stage.max_gradient_norm)
+        # In float16 an overflow is routine: the scaler skips the step and lowers its scale.
+        if not norm.isfinite() and scaler.get_scale() <= 1:
+            raise ValueError(
+                f"stage {stage.name} diverged: its gradients are not finite. Try a lower rate."
+            )
+        scaler.step(stage.optimizer)
+        scaler.update()
+
+    def _save(self, stage: Stage[T], step: int, scaler: GradScaler) -> None:
+        if processes.rank() > 0:
+            return
         checkpoint = {
             "format": CHECKPOINT_FORMAT,
             "step": step,
             "module": stage.module.state_dict(),
             "optimizer": stage.optimizer.state_dict(),
         }
+        if scaler.is_enabled():
+            checkpoint["scaler"] = scaler.state_dict()
         save_atomically(checkpoint, self._checkpoint(stage))
 
-    def _restore(self, stage: Stage[T]) -> int:
+    def _restore(self, stage: Stage[T], scaler: GradScaler) -> int:
+        """Only the first process reads, so machines need no shared folder."""
         path = self._checkpoint(stage)
-        if not path.exists():
+        reads = processes.rank() == 0 and path.exists()
+        checkpoint = processes.from_first(torch.load(path, map_location="cpu") if reads else None)
+        if checkpoint is None:
             return 0
-        checkpoint = torch.load(path, map_location="cpu")
         if checkpoint["format"] != CHECKPOINT_FORMAT:
             raise ValueError(f"{path} has format {checkpoint['format']}: upgrade handzoo")
         stage.module.load_state_dict(checkpoint["module"])
         stage.optimizer.load_state_dict(checkpoint["optimizer"])
+        if "scaler" in checkpoint:
+            scaler.load_state_dict(checkpoint["scaler"])
         return int(checkpoint["step"])
 
     def _checkpoint(self, stage: Stage[T]) -> Path:

@@ -12,8 +12,10 @@ from typing import Any
 
 from handzoo import zoo
 from handzoo.atomic import replacing
+from handzoo.data.frames import extract_frames
 from handzoo.models.base import ZooModel
 from handzoo.scene import Scene
+from handzoo.training import processes
 from handzoo.training.loop import Run
 from handzoo.weights import FILE_NAME
 
@@ -81,14 +83,18 @@ RECIPES = {
 }
 
 
+def find_recipe(name: str) -> Recipe:
+    if name not in RECIPES:
+        raise ValueError(f"there is no recipe {name}; there are {', '.join(RECIPES)}")
+    return RECIPES[name]
+
+
 def train(name: str, data: Path, run: Run, start: str | None = None, **config: Any) -> ZooModel:
     """Run a recipe from random heads, or from the model `start`, and save it in `run.folder`.
 
     Running it again continues where it stopped. A run of only some stages saves checkpoints only.
     """
-    if name not in RECIPES:
-        raise ValueError(f"there is no recipe {name}; there are {', '.join(RECIPES)}")
-    recipe = RECIPES[name]
+    recipe = find_recipe(name)
     if unknown := set(run.stages) - set(recipe.stages):
         raise ValueError(f"{name} has no stage {min(unknown)}; it has {', '.join(recipe.stages)}")
     examples = resolve_name(recipe.read)(data)
@@ -105,12 +111,15 @@ def train(name: str, data: Path, run: Run, start: str | None = None, **config: A
         "seed": run.seed,
         "length": run.length,
         "rate": run.rate,
+        "accumulate": None if run.accumulate == 1 else run.accumulate,
     }
-    _claim(run.folder, settings)
+    if processes.rank() == 0:
+        _claim(run.folder, settings)
+    extract_frames(examples, run.cache / "frames")
     if trunk := getattr(model, "trunk", None):
         trunk.to(run.dtype)
     resolve_name(recipe.train)(model, examples, run)
-    if not run.stages:
+    if not run.stages and processes.rank() == 0:
         model.save_pretrained(run.folder)
     return model
 
