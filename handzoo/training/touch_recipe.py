@@ -52,11 +52,9 @@ class Pool:
 
 
 def train(model: FaceTouch, photos: Sequence[Scene], run: Run) -> None:
-    """Only boxed labels can teach the face head. Without them, the shipped one is kept."""
+    """Only the default encoder, given labelled boxes, changes how faces are found."""
     views = ViewCache(photos, model.trunk, run.cache / "views", count=1)
-    trains_faces = model.reads_close_ups and not any(map(is_sorted_photo, photos))
-    if model.face.is_untrained:
-        _start(model, trains_faces)
+    trains_faces = _trains_faces(model, photos)
     model.classifier.encoder.load_pretrained()
     examples = collect_examples(model.eval(), views)
     if trains_faces:
@@ -72,13 +70,19 @@ def train(model: FaceTouch, photos: Sequence[Scene], run: Run) -> None:
 def fit_classifier(classifier: TouchClassifier, pool: Pool, run: Run, epochs: float) -> None:
     """Train the encoder for `epochs`, and then in the contrastive regime the head alone."""
     run.reseed("projection")
-    run.fit(encoder_stage(classifier, pool, epochs))
+    if epochs:
+        run.fit(encoder_stage(classifier, pool, epochs))
     if classifier.contrastive:
         run.fit(head_stage(classifier.eval(), pool.through(classifier.encoder, run), HEAD_EPOCHS))
 
 
-def _start(model: FaceTouch, trains_faces: bool) -> None:
-    if trains_faces:
+def _trains_faces(model: FaceTouch, photos: Sequence[Scene]) -> bool:
+    return model.reads_close_ups and not any(map(is_sorted_photo, photos))
+
+
+def prepare(model: FaceTouch, photos: Sequence[Scene]) -> None:
+    """Start a new face head from the hand's, or take the shipped one if it will not be trained."""
+    if _trains_faces(model, photos):
         # These adapters already know hands, and whether one is on a face.
         model.face.encoder.load_state_dict(model.detector.hand.encoder.state_dict())
         return
@@ -113,7 +117,7 @@ def face_stage(
     # One long draw reaches far more of the common kinds than a short one repeated.
     items = draw_examples(examples, round(epoch_size(examples) * epochs))
     module = nn.ModuleList([model.face.encoder, readers])
-    return Stage("encoder", module, items, loss, optimizer, epochs=1, batch=32)
+    return Stage("faces", module, items, loss, optimizer, epochs=1, batch=32)
 
 
 def draw_pool(views: ViewCache, examples: list[Example], side: int) -> Pool:

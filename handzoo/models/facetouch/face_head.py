@@ -60,10 +60,6 @@ class FaceHead(nn.Module):
             nn.Linear(2 * WIDTH + MAP_SIDE**2, 128), nn.GELU(), nn.Linear(128, 1 + 4)
         )
 
-    @property
-    def is_untrained(self) -> bool:
-        return not any(p.any() for name, p in self.named_parameters() if name.endswith(".up"))
-
     def forward(self, trunk: Trunk, crops: Tensor) -> FaceCloseUps:
         summary, tokens = self.encoder(trunk, crops)
         maps = F.pixel_shuffle(self.locate(tokens), 2).float()
