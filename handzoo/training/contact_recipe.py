@@ -15,13 +15,13 @@ from handzoo.training.views import ViewCache
 
 
 def train(model: ContactRCNN, photos: Sequence[Scene], run: Run) -> None:
-    """`dense` then `context` are independent of `hand` then `mask`, and can run beside them."""
+    """`context` builds on `dense`, and `mask` on `hand`; the two pairs can run side by side."""
     detector = model.detector
     views = ViewCache(photos, model.trunk, run.cache / "views")
     scout = deepcopy(detector.dense)
-    if run.includes("dense"):
+    if run.includes("dense") or run.includes("context"):
         run.fit(hand_stages.dense_stage("dense", detector.dense, views, epochs=14))
-    if run.includes("hand"):
+    if run.includes("hand") or run.includes("mask"):
         # The finished first stage hardly errs on its own photos; a briefly trained one errs
         # there as it will on new ones.
         plain = ViewCache(photos, model.trunk, views.folder, count=1)
@@ -33,6 +33,6 @@ def train(model: ContactRCNN, photos: Sequence[Scene], run: Run) -> None:
         run.fit(hand_stages.hand_stage(detector.hand, plain, alarms, epochs=14))
     if run.includes("context"):
         neighbours = hand_stages.remembered_neighbours(detector.dense, views)
-        run.fit(hand_stages.context_stage("context", detector.context, views, neighbours, epochs=8))
+        run.fit(hand_stages.context_stage("context", detector.context, views, neighbours))
     if run.includes("mask"):
         run.fit(mask_stage(detector, views, find_masks(views, run), epochs=12))

@@ -125,7 +125,7 @@ def context_stage(
     head: ContextHead,
     views: ViewCache,
     neighbours: Callable[[int, int], list[Tensor]],
-    epochs: float,
+    epochs: float = 6,
 ) -> Stage[int]:
     def loss(photos: list[int], epoch: int) -> dict[str, Tensor]:
         pairings, contact = [], []

@@ -10,12 +10,14 @@ from tqdm import tqdm
 
 from handzoo.models.contact.detector import HandDetector
 from handzoo.models.contact.hand_head import jitter
-from handzoo.models.intertracker.interaction import HandContext, InteractionDetector
+from handzoo.models.intertracker.hand_context import HandContext
+from handzoo.models.intertracker.interaction import InteractionDetector
 from handzoo.models.intertracker.links import LinkScorer, link_loss
 from handzoo.training.loop import Stage, adamw
 from handzoo.training.views import ViewCache
 
-LINK_HAND_SCORE = 0.4
+LINK_HAND_SCORE = 0.45
+MAX_LINK_PHOTOS = 700
 
 
 def branch_stage(context: HandContext, views: ViewCache, epochs: float) -> Stage[int]:
@@ -39,7 +41,9 @@ def collect_links(
     """Return each photo's link examples, from a view that no other stage has trained on."""
     examples = []
     holding = [photo for photo, labels in enumerate(views.photos) if labels.objects]
-    for photo in tqdm(holding, "link examples", mininterval=2):
+    for photo in tqdm(
+        holding[:: len(holding) // MAX_LINK_PHOTOS + 1], "link examples", mininterval=2
+    ):
         frame, labels = views.get(photo, views.count + 1)
         (found,) = detector(views.trunk, [frame], LINK_HAND_SCORE)
         examples.append(interaction.link_examples(frame, found, labels))

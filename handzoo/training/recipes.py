@@ -45,6 +45,7 @@ RECIPES = {
         "handzoo.training.touch_recipe:train",
         (),
         read="handzoo.data.touch_folders:read_touch_photos",
+        prepare="handzoo.training.touch_recipe:prepare",
     ),
     "siamese_tracker": Recipe(
         "siamese_tracker",
@@ -56,6 +57,9 @@ RECIPES = {
         "contact_rcnn",
         "handzoo.training.contact_recipe:train",
         ("dense", "hand", "context", "mask"),
+    ),
+    "intertracker": Recipe(
+        "intertracker", "handzoo.training.interaction_recipe:train", ("branches", "links")
     ),
     "contact_rcnn_r101": Recipe(
         "contact_rcnn_r101",

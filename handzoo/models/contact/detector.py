@@ -32,7 +32,7 @@ from handzoo.scene import Hands, Scene
 
 MAX_HANDS = 100
 MIN_PROPOSAL_SCORE = 0.05
-DUPLICATE_IOU = 0.45
+DUPLICATE_IOU = 0.5
 CLOSE_UP_SHARE = 0.6
 
 

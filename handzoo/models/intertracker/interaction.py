@@ -10,16 +10,14 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from handzoo import boxes as box_ops
-from handzoo.models.contact.detector import CLOSE_UP_SHARE, Findings
+from handzoo.models.contact.detector import CLOSE_UP_SHARE, MAX_HANDS, Findings
 from handzoo.models.frame import Frame
+from handzoo.models.intertracker.hand_context import HandContext
 from handzoo.models.intertracker.links import LinkEvidence, LinkScorer, link_loss
-from handzoo.models.trunk import WIDTH
-from handzoo.nn import Interaction, InteractionHead, interaction_loss
+from handzoo.nn import Interaction
 from handzoo.scene import Hands, Regions, Scene
 
-CHANNELS = 32
-ROI_SIZE = 5
-CONTEXTS = (2.0, 6.0)
+FACE_SCORE = 0.35
 CANDIDATE_SCORE = 0.05
 MAX_CANDIDATES = 40
 
@@ -32,39 +30,6 @@ class Cues:
     """Each hand's link score with any boxes, [hands, boxes] in 0..1."""
 
 
-class HandContext(nn.Module):
-    """The paper's interaction and auxiliary branches, on frame features around each hand."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.reduce = nn.Sequential(nn.Dropout2d(0.2), nn.Conv2d(WIDTH, CHANNELS, 1))
-        self.head = InteractionHead(len(CONTEXTS) * CHANNELS * ROI_SIZE**2, hidden=128)
-
-    def forward(self, frames: Sequence[Frame], hands: Sequence[Tensor]) -> Interaction:
-        """Describe the hand boxes of all frames, in order."""
-        pooled = []
-        for frame, boxes in zip(frames, hands, strict=True):
-            features = self.reduce(frame.tokens[None].float())[0]
-            around = [frame.pool(features, box_ops.grow(boxes, n), ROI_SIZE) for n in CONTEXTS]
-            pooled.append(torch.cat(around, 1))
-        described: Interaction = self.head(F.dropout(F.gelu(torch.cat(pooled)), 0.2, self.training))
-        return described
-
-    def loss(self, frames: Sequence[Frame], targets: Sequence[Scene]) -> dict[str, Tensor]:
-        hands = Hands.cat([_with_all_columns(target.hands) for target in targets])
-        touched = torch.cat([target.touched_boxes() for target in targets])
-        return interaction_loss(
-            self(frames, [target.hands.boxes for target in targets]),
-            box_ops.encode(touched, hands.boxes),
-            hands.column("right"),
-            hands.five_states(),
-        )
-
-
-def _with_all_columns(hands: Hands) -> Hands:
-    return Hands(hands.boxes, **{n: hands.column(n) for n in ("contact", "right", "portable")})
-
-
 class InteractionDetector(nn.Module):
     def __init__(self) -> None:
         super().__init__()
@@ -72,7 +37,7 @@ class InteractionDetector(nn.Module):
         self.links = LinkScorer()
 
     def forward(self, frame: Frame, found: Findings) -> Cues:
-        described = self.context([frame], [found.hands.boxes])
+        described = self._describe(frame, found)
         evidence, boxes = gather_evidence(frame, found, described)
 
         def rank(objects: Regions) -> Tensor:
@@ -91,6 +56,11 @@ class InteractionDetector(nn.Module):
         scores = F.pad(holding[:, None] * rank(Regions(boxes)), (0, 0, 0, 1)).amax(0).sqrt()
         return Cues(hands, Regions(boxes, scores), rank)
 
+    def _describe(self, frame: Frame, found: Findings) -> Interaction:
+        faces = found.maps["faces"].detect(FACE_SCORE, MAX_HANDS)
+        described: Interaction = self.context([frame], [found.hands.boxes], [faces.boxes])
+        return described
+
     def loss(
         self, frames: Sequence[Frame], findings: Sequence[Findings], targets: Sequence[Scene]
     ) -> dict[str, Tensor]:
@@ -107,7 +77,7 @@ class InteractionDetector(nn.Module):
 
         Returns the pairs' measures, and the candidate's IoU with that object.
         """
-        evidence, boxes = gather_evidence(frame, found, self.context([frame], [found.hands.boxes]))
+        evidence, boxes = gather_evidence(frame, found, self._describe(frame, found))
         touched = labels.touched_boxes()
         same = box_ops.iou(found.hands.boxes[:, None], labels.hands.boxes) > 0.5
         rows, owners = (same & touched.isfinite().all(1)).nonzero().unbind(1)
