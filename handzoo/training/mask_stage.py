@@ -88,8 +88,11 @@ def mask_stage(
 
     def loss(batch: list[int], epoch: int) -> dict[str, Tensor]:
         looks = [look(index, (index + epoch) % LOOKS_PER_HAND) for index in batch]
-        tokens, boxes, pixels, masks = (torch.cat(column) for column in zip(*looks, strict=True))
-        return {"mask": mask_loss(detector.mask(tokens.float(), boxes, recolour(pixels)), masks)}
+        # Under bfloat16 autocast, cat refuses float16.
+        tokens, boxes, pixels, masks = (
+            torch.cat([part.float() for part in column]) for column in zip(*looks, strict=True)
+        )
+        return {"mask": mask_loss(detector.mask(tokens, boxes, recolour(pixels)), masks)}
 
     optimizer = adamw(detector.mask.parameters(), 3e-3)
     return Stage("mask", detector.mask, range(len(examples)), loss, optimizer, epochs, batch=16)
