@@ -6,7 +6,7 @@ import json
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,7 @@ CATEGORIES = {"hands": "hand", "objects": "object", "faces": "face", "bodies": "
 PARTS = {name: part for part, name in CATEGORIES.items()} | {"targetobject": "objects"}
 SIDES = {"lefthand": "left", "righthand": "right"}
 ATTRIBUTES = ("side", "contact", "portable", "on_face", "touch")
+PLACE: tuple[str, ...] = ("width", "height", "frame", "time")
 ROW_KEYS = {"score": "score", "track_id": "id"}
 
 
@@ -34,7 +35,7 @@ def write_coco(scenes: Iterable[Scene], path: Path) -> None:
     for image_id, scene in enumerate(scenes, 1):
         record, source = scene.to_dict(), scene.source or ""
         name = os.path.relpath(source, path.parent) if os.path.isabs(source) else source
-        place = {key: record[key] for key in ("width", "height", "frame", "time") if key in record}
+        place = {key: record[key] for key in PLACE if key in record}
         images.append({"id": image_id, "file_name": Path(name).as_posix(), **place})
         labelled |= record.keys() & CATEGORIES.keys()
         first_object = len(annotations) + len(scene.hands) + 1
@@ -86,6 +87,19 @@ def _lower_keys(entry: dict[str, Any]) -> dict[str, Any]:
     return {key.strip().lower(): value for key, value in entry.items()}
 
 
+def _text(entry: dict[str, Any], key: str) -> str:
+    if not isinstance(value := entry[key], str):
+        raise ValueError(f"{key} is {json.dumps(value):.60}: expected text")
+    return value.strip()
+
+
+def _number(value: Any) -> Any:
+    """Some tools write numbers as text. Whatever else this is, the record's checks name it."""
+    with suppress(ValueError):
+        return float(value) if isinstance(value, str) else value
+    return value
+
+
 def read_coco(path: Path) -> list[Scene]:
     """Read hands, touched objects, faces and people. Other categories are left out."""
     with _at(path):
@@ -96,7 +110,7 @@ def read_coco(path: Path) -> list[Scene]:
     names, images = {}, {}
     for index, category in enumerate(lists["categories"]):
         with _at(f"{path}: categories[{index}]"):
-            names[category["id"]] = "".join(filter(str.isalpha, category["name"].lower()))
+            names[category["id"]] = "".join(filter(str.isalpha, _text(category, "name").lower()))
     parts = {key: "hands" if name in SIDES else PARTS.get(name) for key, name in names.items()}
     if "hands" not in parts.values():
         raise RecordError(f'{path}: categories: none is named "hand", "left hand" or "right hand"')
@@ -130,11 +144,11 @@ def read_coco(path: Path) -> list[Scene]:
 
 
 def _empty_record(path: Path, image: dict[str, Any], parts: Iterable[str]) -> dict[str, Any]:
-    folder, name = path.absolute().parent, image["file_name"].strip().replace("\\", "/")
+    folder, name = path.absolute().parent, _text(image, "file_name").replace("\\", "/")
     split = path.stem.rpartition("_")[2]
     folders = (folder, folder / "images", folder.parent / split, folder.parent / "images")
     source = next(filter(Path.is_file, (each / name for each in folders)), folder / name)
-    place = {key: image.get(key) for key in ("width", "height", "frame", "time")}
+    place = {key: _number(image.get(key)) for key in PLACE}
     return {"source": os.path.normpath(source), **place, **{part: [] for part in parts}}
 
 
@@ -147,11 +161,11 @@ def _row(entry: dict[str, Any], category: str) -> dict[str, Any]:
     if not (width >= 0 and height >= 0):
         raise ValueError(f"bbox is {bbox!r:.60}: expected [x, y, width, height]")
     attributes = entry.get("attributes") or {}
-    row = {key: attributes[key] for key in (*ATTRIBUTES, "object") if key in attributes}
+    row = {key: _number(attributes[key]) for key in (*ATTRIBUTES, "object") if key in attributes}
     if side := SIDES.get(category, row.get("side")):
         row["side"] = str(side).strip().lower()
-    row |= {"box": [x, y, x + width, y + height], "annotation": entry.get("id")}
-    return row | {ours: entry[key] for key, ours in ROW_KEYS.items() if key in entry}
+    row |= {"box": [x, y, x + width, y + height], "annotation": _number(entry.get("id"))}
+    return row | {ours: _number(entry[key]) for key, ours in ROW_KEYS.items() if key in entry}
 
 
 def _mask(segmentation: Any, box: list[float]) -> Tensor:

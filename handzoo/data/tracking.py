@@ -75,8 +75,11 @@ def _read_clip(folder: Path) -> Clip:
 def _read_boxes(file: Path) -> tuple[tuple[float, ...], ...]:
     boxes = []
     for number, line in read_lines(file):
+        # Spreadsheets add quotes, empty cells and empty rows.
+        if not (values := re.findall(r'[^,;\s"]+', line)):
+            continue
         try:
-            x, y, w, h = map(float, re.split(r"\s*[,;\s]\s*", line))
+            x, y, w, h = map(float, values)
         except ValueError:
             raise ValueError(f"{file}, line {number}: expected x,y,w,h, got {line!r:.60}") from None
         labelled = w > 0 and h > 0 and math.isfinite(x + y + w + h)

@@ -94,7 +94,7 @@ def read_voc(split: Path) -> list[Scene]:
         picture = pictures.get(f"{name}.jpg".casefold(), root / "JPEGImages" / f"{name}.jpg")
         records.append({"source": str(picture), **_read_annotation(_parse(file))})
     # In 100DOH a photo with no object has none; in ContactHands they are not labelled.
-    objects = [] if any("objects" in record for record in records) else None
+    objects: list[Any] | None = [] if any("objects" in record for record in records) else None
     scenes = []
     for record in records:
         masks = [hand.pop("polygon") for hand in record["hands"] if "polygon" in hand]

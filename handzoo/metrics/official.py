@@ -47,15 +47,14 @@ def contacthands_metrics(predictions: Sequence[Scene], labels: Sequence[Scene]) 
     outcomes: Outcomes = defaultdict(list)
     for prediction, wanted in zip(predictions, labels, strict=True):
         hands = prediction.hands
-        found = Regions(
-            _in_voc(hands.boxes, CONTACT_HANDS_SHIFT, 1), hands.column("scores").double()
-        )
+        scores = hands.column("scores").double()
+        found = Regions(_in_voc(hands.boxes, CONTACT_HANDS_SHIFT, 1), scores)
         boxes, difficult = _in_voc(wanted.hands.boxes, CONTACT_HANDS_SHIFT), _difficult(wanted)
         # Unlike in VOC, difficult hands are required, although none can be found.
         outcomes["hand_ap"].append(_judge(found, boxes, difficult, len(boxes)))
         for state, name in enumerate(CONTACT_STATES):
             truth = wanted.hands.column("contact")[:, state]
-            ranked = replace(found, scores=found.scores * hands.column("contact")[:, state])
+            ranked = replace(found, scores=scores * hands.column("contact")[:, state])
             unsure = box_ops.iou(_edges(found.boxes)[:, None], _edges(boxes[truth.isnan()]))
             yes = truth > 0.5
             outcome = _judge(

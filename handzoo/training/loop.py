@@ -151,7 +151,7 @@ class Run:
         with torch.autocast(torch.device(self.device).type, self.dtype if mixed else None, mixed):
             losses = stage.loss(batch, epoch)
         total = torch.stack(list(losses.values())).sum() / self.accumulate
-        scaler.scale(total).backward()  # type: ignore[no-untyped-call]
+        scaler.scale(total).backward()
         return {name: value.item() for name, value in losses.items()}
 
     def _update(self, stage: Stage[T], scaler: GradScaler) -> None:

@@ -165,7 +165,7 @@ def test_run_lengths():
 def coco(path, **annotation):
     content = {
         "categories": [{"id": 7, "name": "Left_Hand"}, {"id": 8, "name": "cup"}],
-        "images": [{"id": 3, "file_name": "a.jpg", "width": 64, "height": 48}],
+        "images": [{"id": 3, "file_name": "a.jpg", "width": "64", "height": 48}],
         "annotations": [
             {"image_id": 3, "category_id": 8, "bbox": [0, 0, 1, 1]},
             {"image_id": 3, "category_id": 7, "bbox": [10, 10, 28, 28]} | annotation,
@@ -240,7 +240,7 @@ def test_got10k_faults_and_test_sequences(tmp_path):
         read_clips(got10k(tmp_path, absence="0\nyes\n0\n0\n"))
     with pytest.raises(RecordError, match=r"absence.label has 1 lines for 4 boxes"):
         read_clips(got10k(tmp_path, absence="0\n"))
-    write(tmp_path / "seq_1" / "groundtruth.txt", "1,2,3,4")
+    write(tmp_path / "seq_1" / "groundtruth.txt", '"1","2","3","4",\n,,,\n')
     (clip,) = read_clips(tmp_path)
     assert [math.isnan(box[0]) for box in clip.labels] == [False, True, True, True]
 

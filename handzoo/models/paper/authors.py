@@ -31,7 +31,7 @@ class Change:
 @dataclass(frozen=True)
 class Layout:
     title: str
-    model: type[PaperRCNN]
+    model: type[Any]
     marker: str
     """The start of a key that only this layout has."""
     stride_first: bool
@@ -162,7 +162,7 @@ def _read_tensors(path: Path) -> dict[str, Any]:
 def _redundant(tensors: Mapping[str, Any], cell_anchors: Tensor) -> set[str]:
     keys = {key for key in tensors if key.endswith(".num_batches_tracked")}
     for level, ours in enumerate(cell_anchors):
-        theirs = tensors.get(key := ANCHOR_KEY.format(level))
+        theirs = tensors.get(key := ANCHOR_KEY.format(level), ours[:0])
         if _shape(theirs) == ours.shape and torch.allclose(theirs.float(), ours, rtol=1e-3):
             keys.add(key)
     return keys
