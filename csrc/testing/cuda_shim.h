@@ -54,12 +54,23 @@ inline thread_local Index threadIdx, blockIdx, gridDim;
 
 namespace shim {
 
-struct Warp {
-  pthread_barrier_t barrier;
+// Two barriers in turn. With one, ThreadSanitizer would order a thread that wakes late after all
+// that the others did on their way to the next meeting, and so miss races.
+struct Meeting {
+  void reset(int threads) {
+    for (pthread_barrier_t& barrier : barriers) pthread_barrier_init(&barrier, nullptr, threads);
+  }
+  void wait(int& turn) { pthread_barrier_wait(&barriers[turn ^= 1]); }
+
+  pthread_barrier_t barriers[2];
+};
+
+struct Warp : Meeting {
   float values[2][32];
 };
 
-inline pthread_barrier_t block_barrier;
+inline thread_local int block_turn, warp_turn;
+inline Meeting block;
 inline Warp warps[32];
 inline float* shared;
 
@@ -68,18 +79,17 @@ inline Warp& warp() { return warps[threadIdx.x / 32]; }
 
 // Returns every lane's value. Two buffers in turn save a second barrier.
 inline const float* exchange(float x) {
-  static thread_local int turn = 0;
-  float* values = warp().values[turn ^= 1];
+  float* values = warp().values[warp_turn];
   values[lane()] = x;
-  pthread_barrier_wait(&warp().barrier);
+  warp().wait(warp_turn);
   return values;
 }
 
 }  // namespace shim
 
 inline float* shared_memory() { return shim::shared; }
-inline void __syncthreads() { pthread_barrier_wait(&shim::block_barrier); }
-inline void __syncwarp() { pthread_barrier_wait(&shim::warp().barrier); }
+inline void __syncthreads() { shim::block.wait(shim::block_turn); }
+inline void __syncwarp() { shim::warp().wait(shim::warp_turn); }
 inline int __ffs(unsigned x) { return __builtin_ffs(x); }
 
 inline float __shfl_xor_sync(unsigned, float x, int distance) {
@@ -152,8 +162,8 @@ void launch(void (*kernel)(Arguments), int blocks, int threads, int shared_bytes
             const Arguments& arguments) {
   assert(blocks > 0 && threads % 32 == 0 && shared_bytes <= shared_limit());
   if (posix_memalign(reinterpret_cast<void**>(&shim::shared), 128, shared_bytes)) std::abort();
-  pthread_barrier_init(&shim::block_barrier, nullptr, threads);
-  for (shim::Warp& warp : shim::warps) pthread_barrier_init(&warp.barrier, nullptr, 32);
+  shim::block.reset(threads);
+  for (shim::Warp& warp : shim::warps) warp.reset(32);
   std::vector<std::thread> pool;
   for (unsigned thread = 0; thread < unsigned(threads); ++thread) {
     pool.emplace_back([=, &arguments] {

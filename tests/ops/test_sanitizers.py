@@ -30,28 +30,24 @@ BUILDS = {
 }
 
 
-@pytest.fixture(scope="module", params=BUILDS)
-def program(request, tmp_path_factory, require):
-    compiler, flags, target, runner = BUILDS[request.param]
+def build_program(name, folder, require, sources=None):
+    compiler, flags, target, runner = BUILDS[name]
     present = all(map(shutil.which, [compiler, *runner[:1]]))
     if target is builder.NEON and not present:
         pytest.skip(f"needs {compiler} and {runner[0]}")
-    require(present, f"{compiler} {runner[:1]}")
-    path = tmp_path_factory.mktemp("driver") / "driver"
-    command = [
-        compiler,
-        "-std=c++17",
-        *flags,
-        "-O1",
-        "-fno-sanitize-recover",
-        "-pthread",
-        "-o",
-        path,
-    ]
-    probe = subprocess.run([*command, "-x", "c++", "-"], input=b"int main() {}")
+    require(present, " and ".join([compiler, *runner[:1]]))
+    path = folder / "driver"
+    command = [compiler, "-std=c++17", *flags, "-O1", "-fno-sanitize-recover", "-pthread"]
+    probe = subprocess.run([*command, "-o", path, "-x", "c++", "-"], input=b"int main() {}")
     require(probe.returncode == 0 and subprocess.run([*runner, path]).returncode == 0, flags[0])
-    subprocess.run([*command, TESTING / "driver.cpp", *target.kernel_sources()], check=True)
+    sources = sources or target.kernel_sources()
+    subprocess.run([*command, "-o", path, TESTING / "driver.cpp", *sources], check=True)
     return SimpleNamespace(command=[*runner, path], is_cuda=target is builder.CUDA)
+
+
+@pytest.fixture(scope="module", params=BUILDS)
+def program(request, tmp_path_factory, require):
+    return build_program(request.param, tmp_path_factory.mktemp("driver"), require)
 
 
 def run_kernel(command, folder, name, *args):
@@ -76,7 +72,7 @@ def run_kernel(command, folder, name, *args):
     return True
 
 
-@pytest.fixture(autouse=True)
+@pytest.fixture
 def kernels_in_the_program(program, monkeypatch, tmp_path):
     torch.manual_seed(0)
     kernels = {
@@ -97,7 +93,7 @@ def kernels_in_the_program(program, monkeypatch, tmp_path):
         ((1, 2, 64, 64), (1, 2, 3, 3), torch.channels_last, torch.float32),
     ],
 )
-def test_xcorr(check_xcorr, search, template, memory_format, dtype):
+def test_xcorr(kernels_in_the_program, check_xcorr, search, template, memory_format, dtype):
     shapes = (search, template)
     check_xcorr(*(torch.randn(shape).to(dtype, memory_format=memory_format) for shape in shapes))
 
@@ -111,5 +107,15 @@ def test_xcorr(check_xcorr, search, template, memory_format, dtype):
         (2, 3, 4, (11, 10), 2, torch.float32),  # too large for the shim's shared memory
     ],
 )
-def test_affinity(check_affinity, affinity_arguments, sizes):
+def test_affinity(kernels_in_the_program, check_affinity, affinity_arguments, sizes):
     check_affinity(*affinity_arguments(*sizes))
+
+
+def test_a_missing_barrier_is_caught(tmp_path, require):
+    copy = shutil.copytree(builder.SOURCES, tmp_path / "csrc") / "cuda"
+    source = copy / "xcorr.cu"
+    source.write_text(source.read_text().replace("__syncthreads();", "", 1))
+    faulty = build_program("cuda-thread", tmp_path, require, [*copy.glob("*.cu")])
+    search, template, out = (torch.zeros(1, 1, side, side) for side in (30, 15, 16))
+    with pytest.raises(AssertionError, match="data race"):
+        run_kernel(faulty.command, tmp_path, "xcorr", search, template, False, out)
