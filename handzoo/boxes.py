@@ -50,6 +50,12 @@ def iou(a: Tensor, b: Tensor) -> Tensor:
     return shared / (areas(a) + areas(b) - shared).clamp(min=1e-9)
 
 
+def votes(kept: Tensor, boxes: Tensor, weights: Tensor, min_iou: float) -> Tensor:
+    """Return the matrix [K, N] that averages, for each kept box, over the `boxes` it overlaps."""
+    shares = torch.where(iou(kept[:, None], boxes) > min_iou, weights, 0)
+    return shares / shares.sum(1, keepdim=True)
+
+
 def gaps(a: Tensor, b: Tensor) -> Tensor:
     """Return the shortest distance between the boxes, 0 where they overlap."""
     return sizes(intersection(a, b)).clamp(max=0).norm(dim=-1)

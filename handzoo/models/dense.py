@@ -51,9 +51,8 @@ class DenseMap:
         boxes, scores = self.boxes[cells[found]], scores[found]
         kept = nms(boxes, scores, max_iou)[:limit]
         # Neighbouring cells err independently, so their mean is closer than the best of them.
-        overlaps = box_ops.iou(boxes[kept, None], boxes)
-        votes = torch.where(overlaps > 0.6, scores.square(), 0)
-        return Regions(votes @ boxes / votes.sum(1, keepdim=True), scores[kept])
+        votes = box_ops.votes(boxes[kept], boxes, scores.square(), 0.6)
+        return Regions(votes @ boxes, scores[kept])
 
     def loss(self, labels: Tensor, ignore: Tensor) -> tuple[Tensor, Tensor]:
         """Return the summed quality focal and box losses against `labels` [G, 4]."""

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from handzoo.models.contact.detector import HandDetector
+from handzoo.models.contact.detector import MIN_SCORE, HandDetector
 from handzoo.models.contact.hand_head import jitter
 from handzoo.models.intertracker.hand_context import HandContext
 from handzoo.models.intertracker.interaction import InteractionDetector
@@ -16,7 +16,6 @@ from handzoo.models.intertracker.links import LinkScorer, link_loss
 from handzoo.training.loop import Stage, adamw
 from handzoo.training.views import ViewCache
 
-LINK_HAND_SCORE = 0.45
 MAX_LINK_PHOTOS = 700
 
 
@@ -45,7 +44,7 @@ def collect_links(
         holding[:: len(holding) // MAX_LINK_PHOTOS + 1], "link examples", mininterval=2
     ):
         frame, labels = views.get(photo, views.count + 1)
-        (found,) = detector(views.trunk, [frame], LINK_HAND_SCORE)
+        (found,) = detector(views.trunk, [frame], MIN_SCORE)
         examples.append(interaction.link_examples(frame, found, labels))
     return [example for example in examples if len(example[1])]
 

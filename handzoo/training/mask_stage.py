@@ -84,7 +84,7 @@ def mask_stage(
         if number % 2:
             crop, pixels, masks = crop.flip(3), pixels.flip(3), masks.flip(2)
             inside = box_ops.mirror(inside, 1)
-        return detector.hand.encoder(views.trunk, crop)[1].half(), inside, pixels, masks
+        return detector.hand.encoder(views.trunk, crop)[1], inside, pixels, masks
 
     def loss(batch: list[int], epoch: int) -> dict[str, Tensor]:
         looks = [look(index, (index + epoch) % LOOKS_PER_HAND) for index in batch]

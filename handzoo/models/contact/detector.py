@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor, nn
@@ -28,11 +28,15 @@ from handzoo.models.dense import DenseDetector, DenseMap, dense_loss
 from handzoo.models.frame import Frame
 from handzoo.models.trunk import Trunk
 from handzoo.nn import contact_loss
-from handzoo.scene import Hands, Scene
+from handzoo.scene import Hands, Regions, Scene
 
 MAX_HANDS = 100
-MIN_PROPOSAL_SCORE = 0.05
+MIN_SCORE = 0.35
+MIN_PROPOSAL_SCORE = 0.07
+# The first stage's score estimates its box's IoU, so even a plain hand gets little more than this.
+SURE_PROPOSAL_SCORE = 0.65
 DUPLICATE_IOU = 0.5
+VOTE_IOU = 0.55
 CLOSE_UP_SHARE = 0.6
 
 
@@ -79,26 +83,19 @@ class HandDetector(nn.Module):
 
     def _find(self, trunk: Trunk, frames: Sequence[Frame], min_score: float) -> list[Findings]:
         all_maps = self.dense(frames)
-        # A hand scores the geometric mean of both stages, so weaker proposals cannot pass.
-        floor = max(min_score**2, MIN_PROPOSAL_SCORE)
+        # A hand scores the product of both stages, so weaker proposals cannot pass.
+        floor = max(min_score * SURE_PROPOSAL_SCORE, MIN_PROPOSAL_SCORE)
         proposals = [maps["hands"].detect(floor, MAX_HANDS) for maps in all_maps]
         windows = [windows_around(proposed.boxes, CONTEXT) for proposed in proposals]
         crops = [frame.crop(each, CROP_SIDE) for frame, each in zip(frames, windows, strict=True)]
         all_close_ups = self.hand(trunk, torch.cat(crops))
         rows = torch.arange(len(all_close_ups.boxes)).split([len(each) for each in windows])
-
-        findings = []
-        for index, frame in enumerate(frames):
-            close_ups = all_close_ups[rows[index]]
-            boxes = out_of_window(close_ups.boxes, windows[index])
-            boxes = box_ops.clip(boxes, frame.width, frame.height)
-            scores = (proposals[index].scores * close_ups.quality.sigmoid()).sqrt()
-            kept = nms(boxes, scores, DUPLICATE_IOU)
-            kept = kept[(scores[kept] >= min_score) & (box_ops.areas(boxes[kept]) > 0)]
-            traits = dict(zip(TRAITS, close_ups.traits.sigmoid().unbind(1), strict=True))
-            hands = Hands(boxes, scores, **traits)[kept]
-            findings.append(Findings(all_maps[index], hands, windows[index][kept], close_ups[kept]))
-        return findings
+        return [
+            _conclude(frame, maps, proposed, around, all_close_ups[own], min_score)
+            for frame, maps, proposed, around, own in zip(
+                frames, all_maps, proposals, windows, rows, strict=True
+            )
+        ]
 
     def loss(
         self, trunk: Trunk, frames: Sequence[Frame], targets: Sequence[Scene]
@@ -125,6 +122,28 @@ class HandDetector(nn.Module):
             "contact": contact_loss(self.context(pairings), contact),
             "mask": mask_loss(masks, wanted.column("masks")),
         }
+
+
+def _conclude(
+    frame: Frame,
+    maps: dict[str, DenseMap],
+    proposals: Regions,
+    windows: Tensor,
+    close_ups: HandCloseUps,
+    min_score: float,
+) -> Findings:
+    """Merge the close-ups that show the same hand, and keep the hands that score enough."""
+    assert proposals.scores is not None
+    boxes = box_ops.clip(out_of_window(close_ups.boxes, windows), frame.width, frame.height)
+    scores = (proposals.scores / SURE_PROPOSAL_SCORE).clamp(max=1) * close_ups.quality.sigmoid()
+    kept = nms(boxes, scores, DUPLICATE_IOU)
+    kept = kept[(scores[kept] >= min_score) & (box_ops.areas(boxes[kept]) > 0)]
+    votes = box_ops.votes(boxes[kept], boxes, scores, VOTE_IOU)
+    merged = replace(
+        close_ups[kept], contact=votes @ close_ups.contact, traits=votes @ close_ups.traits
+    )
+    traits = dict(zip(TRAITS, merged.traits.sigmoid().unbind(1), strict=True))
+    return Findings(maps, Hands(votes @ boxes, scores[kept], **traits), windows[kept], merged)
 
 
 def mask_inputs(frame: Frame, boxes: Tensor, windows: Tensor) -> tuple[Tensor, Tensor]:

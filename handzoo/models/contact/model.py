@@ -10,14 +10,14 @@ from torch import Tensor
 
 from handzoo.boxes import sizes
 from handzoo.models.base import TrunkModel
-from handzoo.models.contact.detector import HandDetector
+from handzoo.models.contact.detector import MIN_SCORE, HandDetector
 from handzoo.models.frame import Frame
 from handzoo.scene import Scene
 
 
 @dataclass(frozen=True)
 class ContactConfig:
-    min_score: float = 0.45
+    min_score: float = MIN_SCORE
     affinity: bool = True
     spatial: bool = True
 

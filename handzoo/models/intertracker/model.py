@@ -8,7 +8,7 @@ from typing import cast
 from torch import Tensor, nn
 
 from handzoo.models.base import TrunkModel
-from handzoo.models.contact.detector import HandDetector
+from handzoo.models.contact.detector import MIN_SCORE, HandDetector
 from handzoo.models.frame import Frame
 from handzoo.models.intertracker.following import FollowingModel, Observation
 from handzoo.models.intertracker.interaction import InteractionDetector
@@ -20,7 +20,7 @@ from handzoo.scene import Scene
 
 @dataclass(frozen=True)
 class InterTrackerConfig:
-    min_score: float = 0.45
+    min_score: float = MIN_SCORE
     tracker: bool = True
     """False links objects from frame to frame by overlap, without the motion module."""
 
