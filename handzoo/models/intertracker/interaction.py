@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torchvision.ops import nms
 
 from handzoo import boxes as box_ops
 from handzoo.models.contact.detector import CLOSE_UP_SHARE, MAX_HANDS, Findings
@@ -20,6 +21,8 @@ from handzoo.scene import Hands, Regions, Scene
 FACE_SCORE = 0.35
 CANDIDATE_SCORE = 0.05
 MAX_CANDIDATES = 40
+VOTE_IOU = 0.5
+DUPLICATE_IOU = 0.6
 
 
 @dataclass
@@ -39,10 +42,13 @@ class InteractionDetector(nn.Module):
     def forward(self, frame: Frame, found: Findings) -> Cues:
         described = self._describe(frame, found)
         evidence, boxes = gather_evidence(frame, found, described)
+        links = self.links(evidence.measure(boxes)).sigmoid()
+        belief = F.normalize(links.square(), p=1, dim=1)
 
         def rank(objects: Regions) -> Tensor:
-            scores: Tensor = self.links(evidence.measure(objects.boxes)).sigmoid()
-            return scores
+            """A box's expected IoU with the object, which is steadier than its own link score."""
+            overlaps: Tensor = belief @ box_ops.iou(boxes[:, None], objects.boxes)
+            return overlaps
 
         right, portable = found.close_ups.traits[:, :2].unbind(1)
         portable_in_context = described.states[:, 3] - described.states[:, 4]
@@ -53,8 +59,7 @@ class InteractionDetector(nn.Module):
             on_face=None,
         )
         holding = hands.column("scores") * hands.column("contact")[:, 3]
-        scores = F.pad(holding[:, None] * rank(Regions(boxes)), (0, 0, 0, 1)).amax(0).sqrt()
-        return Cues(hands, Regions(boxes, scores), rank)
+        return Cues(hands, _merge_candidates(boxes, holding[:, None] * links), rank)
 
     def _describe(self, frame: Frame, found: Findings) -> Interaction:
         faces = found.maps["faces"].detect(FACE_SCORE, MAX_HANDS)
@@ -83,6 +88,13 @@ class InteractionDetector(nn.Module):
         rows, owners = (same & touched.isfinite().all(1)).nonzero().unbind(1)
         overlaps = box_ops.iou(touched[owners, None], boxes)
         return evidence.measure(boxes)[rows].flatten(0, 1), overlaps.flatten()
+
+
+def _merge_candidates(boxes: Tensor, links: Tensor) -> Regions:
+    """Average each box with those that it overlaps, by their link scores [hands, boxes]."""
+    scores = F.pad(links, (0, 0, 0, 1), value=1e-9).amax(0)
+    merged = Regions(box_ops.votes(boxes, boxes, scores, VOTE_IOU) @ boxes, scores.sqrt())
+    return merged[nms(merged.boxes, scores, DUPLICATE_IOU)]
 
 
 def gather_evidence(
