@@ -127,8 +127,13 @@ class ViewCache:
         device = self.trunk.positions.device
 
         def encode_view() -> dict[str, Tensor]:
-            pixels = view.of_pixels(read_photo(str(photo.source)))
-            (frame,) = encode(self.trunk, [pixels], view.side)
+            pixels = read_photo(str(photo.source))
+            if pixels.shape[1:] != (photo.height, photo.width):
+                raise ValueError(
+                    f"{photo.source} is {pixels.shape[2]}x{pixels.shape[1]} when upright, "
+                    f"but its labels are for {photo.width}x{photo.height}"
+                )
+            (frame,) = encode(self.trunk, [view.of_pixels(pixels)], view.side)
             return {"tokens": frame.tokens.half(), "pixels": frame.pixels}
 
         saved = cached(self.folder / f"{self.key(index)}-{number}.pt", encode_view, device)
