@@ -68,3 +68,18 @@ def test_import_accounts_for_every_tensor(authors, name, total, unused):
     assert (
         f"{total} tensors, {total - unused} were converted and {unused} " in authors(name).printed
     )
+
+
+@pytest.mark.parametrize("name", ["contacthands", "doh"])
+@torch.no_grad()
+def test_a_batch_of_mixed_sizes_equals_its_single_images(authors, name):
+    imported = authors(name)
+    model, pixels = imported.model, imported.picture(imported.cases["unresized"])
+    model.config = replace(imported.config, min_size=128, proposals=16, min_score=0.05)
+    images = [pixels, pixels.mT, pixels.flip(2)]
+    options = {"objects": lambda some: [[[9, 9, 99, 99]]] * len(some)} if name != "doh" else {}
+    for image, together in zip(images, model(images, **options), strict=True):
+        alone = model.predict(image, **options)
+        assert len(alone.hands)
+        close(together.hands.boxes, alone.hands.boxes, PIXELS)
+        close(together.hands.contact, alone.hands.contact, PROBABILITY)
