@@ -8,7 +8,7 @@ import typer
 import handzoo
 
 LIBRARIES = ("torch", "torchvision", "timm", "huggingface_hub", "safetensors", "Pillow", "av")
-EXTRAS = {"pillow-heif": "heic", "accelerate": "train", "onnxruntime": "onnx"}
+EXTRAS = ("pillow-heif", "accelerate", "transformers")
 
 
 def doctor() -> None:
@@ -29,8 +29,7 @@ def doctor() -> None:
             _show(library, version(library))
         except PackageNotFoundError:
             healthy &= library in EXTRAS
-            package = f'"handzoo[{EXTRAS[library]}]"' if library in EXTRAS else library
-            _show(library, f"not installed: pip install {package}")
+            _show(library, f"not installed: pip install {library}")
 
     fastest = "bfloat16" if has_fast_bfloat16() else "float32"
     _show("CPU", f"{torch.get_num_threads()} threads; fastest with --precision {fastest}")

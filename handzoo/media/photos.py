@@ -18,7 +18,7 @@ from handzoo.media.errors import MediaError, NotMediaError, check_size
 
 # Pillow also claims MPEG video and data files, and hands PostScript to another program.
 FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "JPEG2000", "PPM")
-HEIC_ADVICE = 'to read HEIC, run: pip install "handzoo[heic]"'
+HEIC_ADVICE = "to read HEIC, run: pip install pillow-heif"
 
 _PILLOW_LIMIT = Lock()
 

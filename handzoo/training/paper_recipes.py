@@ -24,7 +24,7 @@ from handzoo.scene import Scene
 from handzoo.training.loop import Run, Stage
 from handzoo.training.storage import cached
 from handzoo.training.tracker_recipe import Sighting, make_example
-from handzoo.training.views import View, _content_key
+from handzoo.training.views import View, content_key
 
 CONTACT_STEPS = 300_000
 CONTACT_DROPS = (80 / 300, 180 / 300, 200 / 300)
@@ -146,5 +146,5 @@ def _pictures(clip: Clip, numbers: list[int], folder: Path) -> list[Tensor]:
     files = clip.files()
     if files != [clip.folder / VIDEO]:
         return [read_photo(files[number]) for number in numbers]
-    frames = cached(folder / f"{_content_key(str(files[0]))}.pt", partial(list, clip.frames()))
+    frames = cached(folder / f"{content_key(str(files[0]))}.pt", partial(list, clip.frames()))
     return [frames[number] for number in numbers]

@@ -30,7 +30,7 @@ def joined(device: str) -> Iterator[None]:
     try:
         from accelerate import PartialState
     except ImportError:
-        raise ValueError('several processes need: pip install "handzoo[train]"') from None
+        raise ValueError("several processes need: pip install accelerate") from None
     state = PartialState(cpu=torch.device(device).type == "cpu", timeout=PATIENCE)
     yield
     state.wait_for_everyone()

@@ -111,7 +111,7 @@ class ViewCache:
         return len(self.photos)
 
     def key(self, index: int) -> str:
-        return _content_key(str(self.photos[index].source))
+        return content_key(str(self.photos[index].source))
 
     def number_in_turn(self, index: int, epoch: int) -> int:
         """Each photo goes round its `count` views, and every epoch mixes all of them."""
@@ -142,5 +142,5 @@ class ViewCache:
 
 
 @cache
-def _content_key(path: str) -> str:
+def content_key(path: str) -> str:
     return hashlib.sha256(Path(path).read_bytes()).hexdigest()[:24]

@@ -136,7 +136,7 @@ def test_heic_without_the_extra_says_how_to_get_it(tmp_path, picture, monkeypatc
     assert photos.has_heic()
     picture().save(tmp_path / "phone", "HEIF")
     monkeypatch.setattr(photos, "has_heic", lambda: False)
-    assert_refused(tmp_path / "phone", "handzoo[heic]")
+    assert_refused(tmp_path / "phone", "pip install pillow-heif")
 
 
 @pytest.mark.parametrize(("width", "cause"), [(16_320, "truncated"), (30_000, "256 megapixels")])

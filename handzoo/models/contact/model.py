@@ -41,7 +41,9 @@ class ContactRCNN(TrunkModel):
         neighbours: list[dict[str, Tensor]] = [{} for _ in frames]
         for kind, given in (("objects", objects), ("bodies", bodies)):
             if given is not None:
-                for slot, boxes in zip(neighbours, _per_frame(kind, given, frames), strict=True):
+                for slot, boxes in zip(
+                    neighbours, boxes_per_frame(kind, given, frames), strict=True
+                ):
                     slot[kind] = boxes
         findings = self.detector(self.trunk, frames, self.min_score, neighbours)
         return [
@@ -53,7 +55,7 @@ class ContactRCNN(TrunkModel):
         return self.detector.loss(self.trunk, frames, targets)
 
 
-def _per_frame(kind: str, given: Any, frames: list[Frame]) -> list[Tensor]:
+def boxes_per_frame(kind: str, given: Any, frames: list[Frame]) -> list[Tensor]:
     if len(frames) == 1 and (len(given) != 1 or torch.as_tensor(given[0]).shape == (4,)):
         given = [given]
     if len(given) != len(frames):

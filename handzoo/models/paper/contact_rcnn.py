@@ -20,7 +20,7 @@ from handzoo import boxes as box_ops
 from handzoo.media.pixels import Images, to_pixel_list
 from handzoo.models.close_up import into_window
 from handzoo.models.contact.mask_head import mask_loss
-from handzoo.models.contact.model import _per_frame
+from handzoo.models.contact.model import boxes_per_frame
 from handzoo.models.paper.neighbours import detect_neighbours
 from handzoo.models.paper.proposals import Proposer, centred_anchors
 from handzoo.models.paper.rcnn import Features, Matches, PaperRCNN, RCNNConfig
@@ -129,7 +129,9 @@ class ContactRCNNR101(PaperRCNN):
                 found = objects([picture.to(self.device) / 255 for picture in pixels])
             objects = [each["boxes"] if isinstance(each, dict) else each for each in found]
         frames = super().encode(pixels, training=training)
-        for features, boxes in zip(frames, _per_frame("objects", objects, [*frames]), strict=True):
+        for features, boxes in zip(
+            frames, boxes_per_frame("objects", objects, [*frames]), strict=True
+        ):
             features.objects = boxes
         return frames
 
