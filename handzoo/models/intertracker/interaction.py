@@ -15,10 +15,12 @@ from handzoo.models.contact.detector import CLOSE_UP_SHARE, MAX_HANDS, Findings
 from handzoo.models.frame import Frame
 from handzoo.models.intertracker.hand_context import HandContext
 from handzoo.models.intertracker.links import LinkEvidence, LinkScorer, link_loss
+from handzoo.models.intertracker.sides import reconcile_sides
 from handzoo.nn import Interaction
 from handzoo.scene import Hands, Regions, Scene
 
 FACE_SCORE = 0.35
+BODY_SCORE = 0.3
 CANDIDATE_SCORE = 0.05
 MAX_CANDIDATES = 40
 VOTE_IOU = 0.5
@@ -52,9 +54,10 @@ class InteractionDetector(nn.Module):
 
         right, portable = found.close_ups.traits[:, :2].unbind(1)
         portable_in_context = described.states[:, 3] - described.states[:, 4]
+        bodies = found.maps["bodies"].detect(BODY_SCORE, MAX_HANDS)
         hands = replace(
             found.hands,
-            right=described.right.lerp(right, CLOSE_UP_SHARE).sigmoid(),
+            right=reconcile_sides((described.right + right) / 2, found.hands, bodies).sigmoid(),
             portable=portable_in_context.lerp(portable, CLOSE_UP_SHARE).sigmoid(),
             on_face=None,
         )
