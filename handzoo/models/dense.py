@@ -109,7 +109,7 @@ class DenseDetector(nn.Module):
             nn.init.normal_(output.weight, std=0.01)
             nn.init.zeros_(output.bias)
             nn.init.constant_(output.bias[::5], -math.log(99))
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last)
 
     def forward(self, frames: Sequence[Frame]) -> list[dict[str, DenseMap]]:
         raw = map_by_shape(
