@@ -34,19 +34,23 @@ def read_something_else(folder: Path) -> dict[Path, dict[int, FrameBoxes]]:
 def _read(path: Path) -> dict[int, FrameBoxes]:
     frames: dict[int, FrameBoxes] = defaultdict(FrameBoxes)
     with path.open(newline="", encoding="utf-8-sig", errors="replace") as file:
-        rows = csv.DictReader(file, restval="", skipinitialspace=True)
-        for row in rows:
-            if not any(row.values()):
-                continue
+        rows = csv.reader(file, skipinitialspace=True)
+        header = [name.strip().lower() for name in next(rows, [])]
+        for row in filter(any, rows):
             try:
-                x, y, w, h = (float(row[key]) for key in "xywh")
-                frame, is_hand = frames[int(row["frame"])], row["id"].strip().lower() == "hand"
-                if not math.isfinite(x + y + w + h) or min(w, h) < 0 or None in row:
+                cells = dict(zip(header, row, strict=True))
+                is_hand = cells["id"].strip().lower() == "hand"
+                frame, x, y, w, h = (float(cells[key]) for key in ("frame", *"xywh"))
+                number = 0 if is_hand else float(cells["id"])
+                if not math.isfinite(number + x + y + w + h) or min(w, h) < 0 or frame % 1:
                     raise ValueError
             except (KeyError, ValueError):
                 raise ValueError(
-                    f"{path}, line {rows.line_num}: expected the header frame,id,category,x,y,w,h "
-                    "and under it a box a line, with decimal points"
+                    f"{path}, line {rows.line_num}: expected the header frame,id,category,x,y,w,h, "
+                    "then rows of numbers with decimal points, whose id is `hand` or a number"
                 ) from None
-            (frame.hands if is_hand else frame.objects).append([x, y, x + w, y + h])
+            boxes = frames[int(frame)]
+            (boxes.hands if is_hand else boxes.objects).append([x, y, x + w, y + h])
+    if not frames:
+        raise ValueError(f"{path} holds no boxes")
     return dict(frames)

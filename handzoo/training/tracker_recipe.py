@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import hashlib
 import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -19,7 +21,8 @@ from handzoo.models.trunk import Trunk
 from handzoo.scene import Regions, Scene
 from handzoo.training.loop import Run, Stage, adamw
 from handzoo.training.storage import cached
-from handzoo.training.views import ViewCache, _content_key
+from handzoo.training.views import ViewCache
+from handzoo.weights import file_sha256
 
 CLIP_STRIDE = 3
 CLIP_SHARE = 0.3
@@ -151,12 +154,13 @@ def clip_sampler(clip: Clip, trunk: Trunk, folder: Path) -> Sampler:
     """Encode every third labelled frame once, and sample from those."""
     device = trunk.positions.device
     boxes = clip.boxes().to(device)
-    key = _content_key(str(clip.files()[0]))
-    kept: list[tuple[Path, int, int, int]] = []
+    key = hashlib.sha256("".join(map(file_sha256, clip.files())).encode()).hexdigest()[:24]
+    kept = []
     for number, pixels in enumerate(clip.frames()):
         if number % CLIP_STRIDE == 0 and boxes[number].isfinite().all():
-            kept.append((folder / f"{key}-{number}.pt", number, *pixels.shape[:0:-1]))
-            cached(kept[-1][0], lambda pixels=pixels: _encoded(trunk, pixels))
+            path = folder / f"{key}-{number}.pt"
+            cached(path, partial(_encoded, trunk, pixels))
+            kept.append((path, number, pixels.shape[2], pixels.shape[1]))
 
     def sighting(position: int) -> Sighting:
         path, number, width, height = kept[position]

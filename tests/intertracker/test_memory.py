@@ -91,7 +91,25 @@ def test_only_the_tracker_carries_an_object_that_the_detector_misses(motion, exp
 def test_a_tracked_box_wins_over_its_detected_duplicate():
     nearby = [n + 4 for n in CUP]
     last = run([seen(), seen(), seen(candidates=(nearby,), likely=nearby)], Still())[-1]
-    assert last.objects.ids.tolist() == [0] and len(last.objects) == 1
+    assert last.objects.ids.tolist() == [0] and last.objects.boxes.tolist() == [CUP]
+
+
+def test_a_part_grows_into_the_whole_object_under_one_id():
+    handle = [110.0, 100, 130, 140]
+    scenes = run([seen(candidates=(handle,), likely=handle)] * 2 + [seen()] * 6, Still())
+    assert held(scenes) == [0] * 8 and scenes[-1].objects.boxes.tolist() == [CUP]
+
+
+def test_an_object_stays_in_memory_while_its_hand_is_out_of_sight():
+    scenes = run([seen()] * 2 + [seen(hands=())] * 15 + [seen()], Still())
+    assert held(scenes)[-1] == 0 and scenes[-1].hands.ids.tolist() == [0]
+
+
+def test_one_doubtful_frame_does_not_flip_a_hands_side():
+    frames = [seen() for _ in range(4)]
+    for (scene, _, _), right in zip(frames, (0.9, 0.9, 0.2, 0.9), strict=True):
+        scene.hands.right = torch.tensor([right])
+    assert all(scene.hands.right > 0.5 for scene in run(frames))
 
 
 def test_a_lost_track_is_not_linked():
@@ -109,6 +127,6 @@ def test_a_hand_switches_only_to_a_lasting_rival(motion):
 
 def test_memory_empties_when_the_hands_have_left():
     memory = TrackingMemory(Still())
-    for index, (scene, found, rank) in enumerate([seen()] * 3 + [seen(hands=())] * 20):
+    for index, (scene, found, rank) in enumerate([seen()] * 3 + [seen(hands=())] * 30):
         memory.update(scene, index / 10, found, rank, 1.0)
     assert memory.held == [] and memory.hands.tracks == []

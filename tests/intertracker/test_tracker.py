@@ -113,6 +113,11 @@ def test_the_motion_module_learns_on_any_feature_map():
     assert all(weight.grad.abs().sum() > 0 for weight in motion.parameters())
 
 
+def test_intertracker_ships_this_motion_module(tracker):
+    shipped = handzoo.load("intertracker").motion.state_dict()
+    torch.testing.assert_close(shipped, tracker.motion.state_dict())
+
+
 def test_average_overlap_skips_the_first_and_unlabelled_frames():
     labelled = torch.tensor([[0.0, 0, 2, 2], [0, 0, 2, 2], [math.nan] * 4, [0, 0, 2, 1]])
     assert average_overlap(torch.tensor([[0.0, 0, 2, 2]] * 4), labelled) == 0.75

@@ -26,6 +26,11 @@ MIN_TRACK_SCORE = 0.3
 RELEASE_SECONDS = 0.5
 SWITCH_RATIO = 2.0
 SWITCH_SECONDS = 0.25
+REFRAME_RATIO = 1.15
+REFRAME_SECONDS = 0.15
+PART_SHARE = 0.5
+MAX_PART_RATIO = 10
+HAND_GAP_SECONDS = 2.0
 
 
 def link(scene: Scene, candidates: Regions, rank: Rank) -> Scene:
@@ -35,7 +40,7 @@ def link(scene: Scene, candidates: Regions, rank: Rank) -> Scene:
 
 def _scores(scene: Scene, objects: Regions, rank: Rank) -> Tensor:
     if len(scene.hands) and len(objects):
-        return rank(objects)
+        return rank(objects).clone()
     return objects.boxes.new_zeros(len(scene.hands), len(objects))
 
 
@@ -68,6 +73,8 @@ class Grip:
     held: Held
     doubt: float = 0.0
     """The seconds for which another object has been far likelier."""
+    misfit: float = 0.0
+    """The seconds for which another box of the same object has been likelier."""
 
 
 class TrackingMemory:
@@ -75,7 +82,7 @@ class TrackingMemory:
 
     def __init__(self, motion: MotionModule | None = None) -> None:
         self.motion = motion
-        self.hands = Identities()
+        self.hands = Identities(HAND_GAP_SECONDS)
         self.held: list[Held] = []
         self._grips: dict[Track, Grip] = {}
         self._ids = count()
@@ -91,14 +98,28 @@ class TrackingMemory:
         """
         elapsed, self._time = time - self._time, time
         hands = self.hands.update(scene.hands.boxes, time, scene.hands.right)
+        if (right := scene.hands.right) is not None:
+            steady = right.new_tensor([hand.trait for hand in hands])
+            scene = replace(scene, hands=replace(scene.hands, right=steady))
         followed = self._by_overlap(candidates) if self.motion is None else self._by_motion(frame)
         tracked = Regions(
             torch.cat([candidates.boxes[:0], *(held.box[None] for held in followed)]),
             candidates.boxes.new_tensor([held.score for held in followed]),
         )
-        repeated = box_ops.iou(candidates.boxes[:, None], tracked.boxes) > SAME_OBJECT_IOU
-        pool = Regions.cat([tracked, candidates[~repeated.any(1)]])
+        pool = Regions.cat([tracked, candidates])
         scores = _scores(scene, pool, rank)
+
+        for hand, own, best in zip(hands, scores, _best(scene.hands, scores), strict=True):
+            if best >= len(followed) and (row := self._held_row(hand, followed)) >= 0:
+                outranked = bool(own[best] > REFRAME_RATIO * own[row])
+                if self._misframed(self._grips[hand], pool.boxes[best], outranked, elapsed):
+                    self._anchor(followed[row], pool[[best]], frame)
+                    self._grips[hand] = Grip(followed[row])
+                    pool.boxes[row], scores[:, row] = pool.boxes[best], scores[:, best]
+
+        # The paper's NMS: a candidate that repeats a tracked box cannot be chosen.
+        overlaps = box_ops.iou(candidates.boxes[:, None], pool.boxes[: len(followed)])
+        scores[:, len(followed) :][:, (overlaps > SAME_OBJECT_IOU).any(1)] = -1
         rows = [
             row if row < 0 else self._keep_or_switch(hand, row, own, followed, elapsed)
             for hand, row, own in zip(hands, _best(scene.hands, scores), scores, strict=True)
@@ -108,14 +129,7 @@ class TrackingMemory:
             row: followed[row] if row < len(followed) else self._add(pool[[row]], frame)
             for row in used
         }
-        for held in objects.values():
-            held.time, held.sightings = time, held.sightings + 1
-            if held.id < 0 and held.sightings > 1:
-                held.id = next(self._ids)
-        for hand, row in zip(hands, rows, strict=True):
-            grip = self._grips.get(hand)
-            if row >= 0 and (grip is None or grip.held is not objects[row]):
-                self._grips[hand] = Grip(objects[row])
+        self._hold(hands, rows, objects)
         self._forget(list(objects.values()))
         assert scene.objects is not None
         latest: list[tuple[Regions, Sequence[Track]]]
@@ -145,37 +159,74 @@ class TrackingMemory:
                 followed.append(held)
         return _distinct(followed)
 
+    def _held_row(self, hand: Track, followed: list[Held]) -> int:
+        grip = self._grips.get(hand)
+        return followed.index(grip.held) if grip and grip.held in followed else -1
+
+    def _misframed(self, grip: Grip, better: Tensor, outranked: bool, elapsed: float) -> bool:
+        """Whether to take a better box of the held object, such as a kettle for its handle."""
+        smaller, larger = box_ops.areas(torch.stack([grip.held.box, better])).aminmax()
+        shared = box_ops.areas(box_ops.intersection(grip.held.box, better))
+        same = bool(shared > PART_SHARE * smaller and larger < MAX_PART_RATIO * smaller)
+        # Another hand's grip vouches for the box as it is.
+        same &= sum(other.held is grip.held for other in self._grips.values()) == 1
+        grip.misfit = _accrued(grip.misfit, outranked and same, elapsed)
+        return same if self.motion is None else grip.misfit >= REFRAME_SECONDS
+
     def _keep_or_switch(
         self, hand: Track, best: int, scores: Tensor, followed: list[Held], elapsed: float
     ) -> int:
-        grip = self._grips.get(hand)
-        if grip is None or grip.held not in followed:
+        if (current := self._held_row(hand, followed)) < 0:
             return best
-        current = followed.index(grip.held)
+        grip = self._grips[hand]
         outranked = bool(scores[best] > SWITCH_RATIO * scores[current])
-        grip.doubt = max(0.0, grip.doubt + (elapsed if outranked else -elapsed))
+        grip.doubt = _accrued(grip.doubt, outranked, elapsed)
         settled = grip.held.id >= 0 and grip.doubt < SWITCH_SECONDS
         return best if outranked and not settled else current
 
     def _add(self, found: Regions, frame: Frame | None) -> Held:
+        self.held.append(Held(found.boxes[0], self._time))
+        self._anchor(self.held[-1], found, frame)
+        return self.held[-1]
+
+    def _anchor(self, held: Held, found: Regions, frame: Frame | None) -> None:
         assert found.scores is not None
-        held = Held(found.boxes[0], self._time, score=float(found.scores[0]))
+        held.box, held.score = found.boxes[0], float(found.scores[0])
         if self.motion is not None and frame is not None:
             held.motion = self.motion.start(frame, found.boxes)
-        self.held.append(held)
-        return held
+
+    def _hold(self, hands: list[Track], rows: list[int], objects: dict[int, Held]) -> None:
+        for held in objects.values():
+            held.time, held.sightings = self._time, held.sightings + 1
+            if held.id < 0 and held.sightings > 1:
+                held.id = next(self._ids)
+        for hand, row in zip(hands, rows, strict=True):
+            grip = self._grips.get(hand)
+            if row >= 0 and (grip is None or grip.held is not objects[row]):
+                self._grips[hand] = Grip(objects[row])
 
     def _forget(self, linked: list[Held]) -> None:
+        # A hand that has left the picture with its object in sight has not let go.
+        unreleased = [
+            grip.held
+            for hand, grip in self._grips.items()
+            if hand.time <= grip.held.time and grip.held.score >= MIN_TRACK_SCORE
+        ]
         self.held = [
             held
             for held in self.held
-            if held in linked or (held.id >= 0 and self._time - held.time <= RELEASE_SECONDS)
+            if held in linked
+            or (held.id >= 0 and (held in unreleased or self._time - held.time <= RELEASE_SECONDS))
         ]
         self._grips = {
             hand: grip
             for hand, grip in self._grips.items()
             if hand in self.hands.tracks and grip.held in self.held
         }
+
+
+def _accrued(seconds: float, rising: bool, elapsed: float) -> float:
+    return max(0.0, seconds + (elapsed if rising else -elapsed))
 
 
 def _distinct(objects: list[Held]) -> list[Held]:

@@ -91,7 +91,7 @@ class SiameseNetwork(nn.Module):
         self.merge = nn.Conv2d(EMBEDDING + CONTEXT, CONTEXT, 1)
         self.spread = Residual(CONTEXT, CONTEXT, 3)
         self.head = SiamCARHead(CONTEXT, typical_side=TEMPLATE)
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last)
 
     def prepare(self, frame: Frame) -> Canvas:
         unit = priors.unit_features(frame.tokens)
