@@ -33,7 +33,8 @@ SHARES = {
 }
 CROPS_PER_TOUCH = 10
 MIN_EPOCH = 256
-MIN_ALARM_SCORE = 0.04
+MIN_ALARM_SCORE = 0.08
+MIN_BODY_SCORE = 0.3
 MIN_BODY_SIDE = 32
 MAX_TURN = 0.6
 
@@ -61,7 +62,7 @@ def collect_examples(model: FaceTouch, views: ViewCache) -> list[Example]:
             found = {"face" if is_face else "body": People(box, touch=touch)}
         elif labels.faces is not None:
             maps = model.detector.dense([frame])[0]
-            bodies = (labels.bodies or maps["bodies"].detect(model.min_score, 20)).boxes
+            bodies = (labels.bodies or maps["bodies"].detect(MIN_BODY_SCORE, 20)).boxes
             bodies = bodies[box_ops.sizes(bodies).amin(1) >= MIN_BODY_SIDE]
             as_hands = replace(labels, hands=Hands(labels.faces.boxes))
             wrong = false_alarms(

@@ -27,7 +27,7 @@ from handzoo.training.touch_examples import (
 )
 from handzoo.training.views import ViewCache
 
-FACE_EPOCHS = 10
+FACE_EPOCHS = 5
 ENCODER_EPOCHS = 20
 HEAD_EPOCHS = 10
 BATCH = 64

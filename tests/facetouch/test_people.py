@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from handzoo.models.facetouch.counting import find_touches, identify_people
-from handzoo.models.facetouch.people import face_rows, hand_evidence, label_bodies
+from handzoo.models.facetouch.people import face_rows, hand_evidence, label_bodies, rescore_bodies
 from handzoo.scene import Hands, People, Scene
 
 FACE, BODY = torch.tensor([[40.0, 20, 60, 44]]), torch.tensor([[20.0, 15, 80, 155]])
@@ -23,6 +23,13 @@ def test_a_child_in_front_keeps_its_own_face():
     assert face_rows(torch.cat([child_face, FACE]), bodies).tolist() == [1, 0, -1]
     assert face_rows(child_face, bodies).tolist() == [-1, 0, -1]
     assert face_rows(NOBODY, bodies).tolist() == [-1, -1, -1]
+
+
+def test_a_face_vouches_for_its_body_and_not_for_a_copy():
+    legs = torch.tensor([[25.0, 90, 75, 160]])
+    bodies = People(torch.cat([BODY, legs, BODY + RIGHT]), torch.full((3,), 0.4))
+    scores = rescore_bodies(bodies, People(FACE, torch.tensor([0.9]))).scores
+    assert scores.tolist() == pytest.approx([0.6, 0.24, 0.4])
 
 
 def test_a_hand_speaks_for_one_head():

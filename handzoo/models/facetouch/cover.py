@@ -15,7 +15,7 @@ from handzoo import boxes as box_ops
 from handzoo.drawing import draw
 from handzoo.media.photos import to_pillow
 from handzoo.media.pixels import Picture, to_pixels
-from handzoo.models.facetouch.people import above, face_rows, head_regions
+from handzoo.models.facetouch.people import SURE_SCORE, above, face_rows, head_regions
 from handzoo.scene import Regions, Scene
 from handzoo.video.identities import moment
 
@@ -24,7 +24,6 @@ COLOUR = (96, 102, 114)
 MARGIN = 1.4
 FACE_SCORE = 0.15
 BODY_SCORE = 0.3
-SURE_SCORE = 0.5
 HOLD_SECONDS = 1.0
 LOOK_AHEAD_SECONDS = 0.4
 DRIFT_PER_SECOND = 0.4

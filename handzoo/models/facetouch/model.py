@@ -19,7 +19,7 @@ from handzoo.models.contact.hand_head import jitter
 from handzoo.models.dense import DenseMap
 from handzoo.models.facetouch.classifier import TouchClassifier
 from handzoo.models.facetouch.counting import identify_people
-from handzoo.models.facetouch.cover import BODY_SCORE, CoveredScene, cover_of, steady
+from handzoo.models.facetouch.cover import CoveredScene, cover_of, steady
 from handzoo.models.facetouch.encoders import DEFAULT_ENCODER
 from handzoo.models.facetouch.face_head import (
     CONTEXT,
@@ -34,6 +34,7 @@ from handzoo.models.facetouch.people import (
     face_rows,
     given_people,
     hand_evidence,
+    rescore_bodies,
     stand_in_faces,
 )
 from handzoo.models.frame import Frame
@@ -42,6 +43,7 @@ from handzoo.scene import Hands, People, Regions, Scene
 
 HAND_SCORE = 0.35
 HAND_SHARE = 0.4
+MIN_BODY_PROPOSAL = 0.25
 MAX_BODIES = 100
 
 Detector = Callable[[Tensor], Mapping[str, Any]]
@@ -111,8 +113,9 @@ class FaceTouch(TrunkModel):
     ) -> tuple[Regions, Regions]:
         """Return faces and bodies, with those that score under `min_score` and need a cover."""
         maps = maps or self.detector.dense([frame])[0]
-        bodies = maps["bodies"].detect(min(BODY_SCORE, self.min_score), MAX_BODIES)
-        return self.face.find(self.trunk, frame, maps["faces"]), bodies
+        faces = self.face.find(self.trunk, frame, maps["faces"])
+        bodies = maps["bodies"].detect(MIN_BODY_PROPOSAL, MAX_BODIES)
+        return faces, rescore_bodies(bodies, faces)
 
     @torch.no_grad()
     def hide_faces(self, scene: Scene) -> CoveredScene:

@@ -16,6 +16,9 @@ from handzoo.video.identities import cheapest_pairs
 
 MIN_FACE_INSIDE = 0.7
 HAND_REACH = 1.2
+SURE_SCORE = 0.5
+NESTED_SHARE = 0.7
+NESTED_PENALTY = 0.6
 
 
 def above(regions: Regions, min_score: float) -> Regions:
@@ -35,6 +38,20 @@ def face_rows(faces: Tensor, bodies: Tensor) -> Tensor:
     pairs = cheapest_pairs(torch.where(inside >= MIN_FACE_INSIDE, costs, torch.inf))
     rows = [pairs.get(body, -1) for body in range(len(bodies))]
     return torch.tensor(rows, dtype=torch.long, device=bodies.device)
+
+
+def rescore_bodies(bodies: Regions, faces: Regions) -> Regions:
+    """Trust a body more if it has a sure face, and less if it mostly repeats a better body."""
+    faces = above(faces, SURE_SCORE)
+    assert bodies.scores is not None and faces.scores is not None
+    rows = face_rows(faces.boxes, bodies.boxes)
+    scores = bodies.scores.maximum((bodies.scores * F.pad(faces.scores, (0, 1))[rows]).sqrt())
+    areas = box_ops.areas(bodies.boxes)
+    shared = box_ops.areas(box_ops.intersection(bodies.boxes[:, None], bodies.boxes))
+    nested = shared > NESTED_SHARE * torch.minimum(areas[:, None], areas)
+    rank = scores + (rows >= 0)
+    repeats = (nested & (rank[:, None] < rank)).any(1) & (rows < 0)
+    return Regions(bodies.boxes, torch.where(repeats, scores * NESTED_PENALTY, scores))
 
 
 def head_regions(bodies: Tensor) -> Tensor:
