@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from handzoo.scene import Scene
 from handzoo.video.identities import moment
@@ -73,6 +73,8 @@ class Bout(Presence):
     target: int = -1
     ending: str = ""
     _sums: dict[str, tuple[float, int]] = field(default_factory=dict, repr=False)
+    _run: Presence | None = field(default=None, repr=False)
+    _core: Presence | None = field(default=None, repr=False)
 
     @property
     def score(self) -> float:
@@ -89,6 +91,22 @@ class Bout(Presence):
             if not math.isnan(value):
                 total, count = self._sums.get(name, (0.0, 0))
                 self._sums[name] = total + value, count + 1
+
+    def go_on(self, frame: int, time: float, previous_frame: int, steady_seconds: float) -> None:
+        """Extend the bout, and its core too once an unbroken run has lasted `steady_seconds`."""
+        self.extend(frame, time, previous_frame)
+        if self._run is None or self._run.end_frame < previous_frame:
+            self._run = Presence(frame, time, frame, time)
+        self._run.extend(frame, time, previous_frame)
+        if self._run.seconds >= steady_seconds - TOLERANCE:
+            self._core = self._core or replace(self._run)
+            self._core.extend(frame, time, previous_frame)
+
+    def trim(self) -> None:
+        """Leave out flickers before the first steady run and after the last."""
+        if core := self._core:
+            self.start_frame, self.start_time = core.start_frame, core.start_time
+            self.end_frame, self.end_time = core.end_frame, core.end_time
 
 
 class BoutFinder:
@@ -117,7 +135,7 @@ class BoutFinder:
             presence = self.seen.setdefault(reading.owner, Presence(frame, time, frame, time))
             presence.extend(frame, time, self.frame)
             if reading.score >= self.rules.keep and (bout := self._bout(reading, frame, time)):
-                bout.extend(frame, time, self.frame)
+                bout.go_on(frame, time, self.frame, self.rules.min_duration / 2)
                 bout.add(reading)
         self.frame, self.time = frame, time
         self._close([b for b in self._open if time - b.end_time > self.rules.max_gap + TOLERANCE])
@@ -144,6 +162,7 @@ class BoutFinder:
 
     def _close(self, bouts: list[Bout]) -> None:
         for bout in filter(self._long_enough, bouts):
+            bout.trim()
             bout.ending = self._ending(bout)
             self._ended.append(bout)
         self._open = [bout for bout in self._open if bout not in bouts]

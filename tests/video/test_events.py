@@ -48,6 +48,7 @@ def video(script, fps=10, source="clip.mp4"):
         ("AAAA.. B.AAAA", [(7, 0, 12, "end of video")]),
         ("AAAA......AAAA", [(7, 0, 3, "release"), (7, 10, 13, "end of video")]),
         ("??AA????????AA", [(7, 0, 13, "end of video")]),
+        ("A..AAAA..A       ", [(7, 3, 6, "release")]),
         ("????", [(None, 0, 3, "end of video")]),
         ("", []),
     ],
