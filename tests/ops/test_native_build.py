@@ -104,6 +104,7 @@ def test_a_wheel_made_from_the_sdist_runs_natively_with_no_compiler(tmp_path, re
 
     leftovers = shutil.ignore_patterns(".*", "*.so", "*.egg-info", "build", "dist", "pretrained")
     checkout = shutil.copytree(ROOT, tmp_path / "checkout", ignore=leftovers)
+    shutil.copy(ROOT / "csrc/.clang-format", checkout / "csrc")
     backend = "from setuptools import build_meta; build_meta.build_{}('..')"
     python(backend.format("sdist"), checkout)
     with tarfile.open(next(tmp_path.glob("*.tar.gz"))) as sdist:

@@ -22,6 +22,8 @@ from filelock import FileLock
 # An installed package holds its libraries and a copy of csrc/ here; a checkout has csrc/ on top.
 PACKAGED = Path(__file__).resolve().parent
 SOURCES = PACKAGED / "csrc" if (PACKAGED / "csrc").is_dir() else PACKAGED.parents[2] / "csrc"
+# Hidden files are not installed, so they must not enter a library's name.
+SOURCE_FILES = "[!.]*.[ch]*"
 
 # Without this the library would call functions that older releases of torch lack.
 STABLE_ABI = "-DTORCH_TARGET_VERSION=0x020a000000000000"
@@ -59,7 +61,9 @@ class Target:
     def file_name(self) -> str:
         """A name that changes with the sources and flags, so that no stale library is loaded."""
         digest = hashlib.sha256(repr((self, STABLE_ABI, sys.platform, platform.machine())).encode())
-        for path in sorted([*SOURCES.glob("*.[ch]*"), *(SOURCES / self.device).glob("*.[ch]*")]):
+        for path in sorted(
+            [*SOURCES.glob(SOURCE_FILES), *(SOURCES / self.device).glob(SOURCE_FILES)]
+        ):
             digest.update(path.read_bytes())
         return f"lib{self.namespace}-{digest.hexdigest()[:16]}.so"
 
