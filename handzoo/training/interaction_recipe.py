@@ -22,4 +22,4 @@ def train(model: InterTracker, photos: Sequence[Scene], run: Run) -> None:
             lambda: collect_links(model.detector, interaction, views),
             run.device,
         )
-        run.fit(link_stage(interaction.links, examples, epochs=10))
+        run.fit(link_stage(interaction.links, examples, epochs=15))

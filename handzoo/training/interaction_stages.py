@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
+import random
 from dataclasses import replace
 
 import torch
 from torch import Tensor
 from tqdm import tqdm
 
+from handzoo import boxes as box_ops
+from handzoo.media.photos import read_photo
 from handzoo.models.contact.detector import MIN_SCORE, HandDetector
 from handzoo.models.contact.hand_head import jitter
+from handzoo.models.frame import Frame, encode
 from handzoo.models.intertracker.hand_context import HandContext
 from handzoo.models.intertracker.interaction import InteractionDetector
 from handzoo.models.intertracker.links import LinkScorer, link_loss
+from handzoo.scene import Scene
 from handzoo.training.loop import Stage, adamw
-from handzoo.training.views import ViewCache
+from handzoo.training.views import View, ViewCache
 
 MAX_LINK_PHOTOS = 700
 
@@ -37,16 +42,36 @@ def branch_stage(context: HandContext, views: ViewCache, epochs: float) -> Stage
 def collect_links(
     detector: HandDetector, interaction: InteractionDetector, views: ViewCache
 ) -> list[tuple[Tensor, Tensor]]:
-    """Return each photo's link examples, from a view that no other stage has trained on."""
+    """Return link examples from views that no other stage has trained on."""
     examples = []
-    holding = [photo for photo, labels in enumerate(views.photos) if labels.objects]
-    for photo in tqdm(
-        holding[:: len(holding) // MAX_LINK_PHOTOS + 1], "link examples", mininterval=2
-    ):
-        frame, labels = views.get(photo, views.count + 1)
-        (found,) = detector(views.trunk, [frame], MIN_SCORE)
-        examples.append(interaction.link_examples(frame, found, labels))
+    holding = [
+        photo
+        for photo, labels in enumerate(views.photos)
+        if labels.touched_boxes().isfinite().any()
+    ]
+    chosen = holding[:: len(holding) // MAX_LINK_PHOTOS + 1]
+    for photo in tqdm(chosen, "link examples", mininterval=2):
+        for frame, labels in (views.get(photo, views.count + 1), _close_view(views, photo)):
+            (found,) = detector(views.trunk, [frame], MIN_SCORE)
+            examples.append(interaction.link_examples(frame, found, labels))
     return [example for example in examples if len(example[1])]
+
+
+def _close_view(views: ViewCache, photo: int) -> tuple[Frame, Scene]:
+    """Zoom in on the largest hand that touches something, as videos of handwork do.
+
+    Few photos show a hand that large, or an object that fills the picture.
+    """
+    labels, rng = views.photos[photo], random.Random(views.key(photo))
+    hands = labels.hands.boxes[labels.touched_boxes().isfinite().all(1)]
+    hand = hands[box_ops.areas(hands).argmax()]
+    size = box_ops.sizes(hand).max() * rng.uniform(1.6, 4) * torch.tensor([1.6, 1])
+    shift = torch.tensor([rng.uniform(-0.2, 0.2), rng.uniform(-0.2, 0.2)]) * size
+    window = box_ops.from_centres(box_ops.centres(hand) + shift, size.clamp(min=8))
+    x1, y1, x2, y2 = box_ops.clip(window, labels.width, labels.height).int().tolist()
+    view = View((x1, y1, x2, y2))
+    (frame,) = encode(views.trunk, [view.of_pixels(read_photo(str(labels.source)))])
+    return frame, view.of_labels(labels, min_visible=0.02).to(frame.tokens.device)
 
 
 def link_stage(

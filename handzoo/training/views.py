@@ -59,7 +59,7 @@ class View:
         pixels = transforms.adjust_brightness(pixels, self.brightness)
         return pixels.flip(2) if self.mirrored else pixels
 
-    def of_labels(self, labels: Scene) -> Scene:
+    def of_labels(self, labels: Scene, min_visible: float = MIN_VISIBLE) -> Scene:
         x1, y1, x2, y2 = self.window
         width, height = x2 - x1, y2 - y1
         slivers = [torch.zeros(0, 4)]
@@ -75,13 +75,13 @@ class View:
             if regions is labels.ignore:
                 return Regions(boxes[share > 0])
             if regions is labels.hands or regions is labels.faces:
-                slivers.append(boxes[(share > 0) & (share < MIN_VISIBLE)])
-            return replace(regions, boxes=boxes)[share >= MIN_VISIBLE]
+                slivers.append(boxes[(share > 0) & (share < min_visible)])
+            return replace(regions, boxes=boxes)[share >= min_visible]
 
         moved = replace(labels.map_regions(move), width=width, height=height)
         moved.ignore = Regions(torch.cat([(moved.ignore or Regions()).boxes, *slivers]))
         if moved.hands.object is not None and labels.objects is not None:
-            kept = visible(labels.objects) >= MIN_VISIBLE
+            kept = visible(labels.objects) >= min_visible
             new_rows = torch.cat([torch.where(kept, kept.cumsum(0) - 1, -1), torch.tensor([-1])])
             moved.hands.object = new_rows[moved.hands.object]
         if self.mirrored:

@@ -111,6 +111,7 @@ def gather_evidence(
         windows=found.windows,
         object_maps=found.close_ups.maps[:, 1].sigmoid(),
         detected=detected,
+        picture=detected.boxes.new_tensor([0, 0, frame.width, frame.height]),
     )
     guessed = box_ops.clip(evidence.guessed_boxes(), frame.width, frame.height)
     return evidence, torch.cat([detected.boxes, guessed[box_ops.sizes(guessed).amin(1) >= 1]])

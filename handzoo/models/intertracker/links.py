@@ -12,7 +12,7 @@ from handzoo.models.close_up import coverage, into_window
 from handzoo.nn import compatibility
 from handzoo.scene import Regions
 
-MEASURES = 16
+MEASURES = 19
 
 
 @dataclass
@@ -26,6 +26,8 @@ class LinkEvidence:
     object_maps: Tensor
     """[N, S, S] probability that a part of the hand's window lies in its object's box."""
     detected: Regions
+    picture: Tensor
+    """The box of the whole frame."""
 
     def guessed_boxes(self) -> Tensor:
         return box_ops.decode(self.guesses, self.hands).flatten(0, 1)
@@ -57,6 +59,9 @@ class LinkEvidence:
             agreed / (wanted.sum(2) + 1),
             wanted.mean(2).expand(shape),
             covered.mean(2),
+            (4 * (box_ops.areas(hands) / box_ops.areas(self.picture)).sqrt()).expand(shape),
+            (2 * (box_ops.areas(boxes) / box_ops.areas(self.picture)).sqrt()).expand(shape),
+            box_ops.iou(hands, boxes),
         ]
         for offsets in self.guesses:
             fit = compatibility(offsets, self.hands, boxes, sigma=1.0)
