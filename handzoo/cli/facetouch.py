@@ -25,7 +25,7 @@ def facetouch(
     start: Start = 0.5,
     keep: Keep = 0.35,
     min_duration: MinDuration = 0.1,
-    max_gap: MaxGap = 0.5,
+    max_gap: MaxGap = 0.25,
 ) -> None:
     """Count each person's face touches. Every picture and video written has its faces covered."""
     from handzoo.jobs.facetouch import FaceTouchJob

@@ -71,6 +71,12 @@ def test_the_cover_stays_while_a_hand_hides_the_face():
     assert all(hides(scene.cover, FACE) for scene in scenes)
 
 
+def test_a_hand_does_not_hold_the_cover_of_a_face_that_is_in_view():
+    faces = [found([10, 0, 90, 90]), *[found(FACE)] * 20]
+    *_, last = steady(video(faces, hands=[[42, 25, 62, 50]]))
+    assert len(last.cover) == 1 and hides(last.cover, FACE)
+
+
 @pytest.mark.parametrize("fps", [0.2, 30])
 def test_both_places_are_covered_around_a_cut(fps):
     scenes = list(steady(video([found(FACE), found(), found(ELSEWHERE)], fps=fps)))

@@ -30,7 +30,7 @@ def test_each_encoder_classifies_and_explains(name, millions):
     classifier = TouchClassifier(name).eval()
     encoder = classifier.encoder
     frozen = [weight.numel() for weight in encoder.parameters() if not weight.requires_grad]
-    assert (sum(frozen) or size(encoder)) / 1e6 == pytest.approx(millions, rel=0.25)
+    assert (sum(frozen) or size(encoder)) / 1e6 == pytest.approx(millions, rel=0.06)
     with torch.inference_mode():
         features = encoder.fixed(torch.rand(2, 3, 64, 64) * 255)
         assert classifier(features).shape == (2,)

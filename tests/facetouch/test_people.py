@@ -32,6 +32,13 @@ def test_a_face_vouches_for_its_body_and_not_for_a_copy():
     assert scores.tolist() == pytest.approx([0.6, 0.24, 0.4])
 
 
+def test_a_weak_copy_does_not_take_the_face():
+    tighter = torch.tensor([[22.0, 20, 78, 150]])
+    bodies = People(torch.cat([BODY, tighter]), torch.tensor([0.49, 0.3]))
+    scores = rescore_bodies(bodies, People(FACE, torch.ones(1))).scores
+    assert scores.tolist() == pytest.approx([0.7, 0.18])
+
+
 def test_a_hand_speaks_for_one_head():
     heads = torch.cat([FACE, FACE + torch.tensor([22, 0, 22, 0]), FACE + RIGHT])
     hands = Hands(torch.tensor([[45.0, 35, 63, 55]]), on_face=torch.tensor([0.75]))

@@ -65,9 +65,9 @@ def test_a_picture_without_people(model):
     assert scene.draw().getcolors() == [(4000, (255, 255, 255))]
 
 
-def test_a_touch_is_told_from_a_phone_call(model, shared):
+def test_a_touch_is_found_and_explained(model, shared):
     demo = shared / "data/videos/demo"
-    assert model.predict(demo / "coco_286523_phone_call.jpg").faces.touch.max() < 0.5
+    assert model.predict(demo / "coco_537991_two_phones.jpg").faces.touch.max() < 0.5
     scene = model.predict(demo / "sign_eat.jpg")
     assert scene.faces.touch[0] > 0.5
     heat = model.gradcam(scene)

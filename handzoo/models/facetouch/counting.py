@@ -29,8 +29,10 @@ from handzoo.video.bouts import LOST
 from handzoo.video.identities import moment
 
 MAX_ABSENCE = 3.0
+# Anything seen for less, and never touching, is taken for a false detection.
+MIN_PRESENCE = 0.25
 # A scratch of the nose is briefer than most grasps.
-TOUCH_RULES = BoutRules(start=0.5, keep=0.35, min_duration=0.1, max_gap=0.5)
+TOUCH_RULES = BoutRules(start=0.5, keep=0.35, min_duration=0.1, max_gap=0.25)
 TOUCH_COLUMNS = (
     "video",
     "person_id",
@@ -163,4 +165,7 @@ def find_touches(scenes: Iterable[Scene], rules: BoutRules = TOUCH_RULES) -> Tou
             elif len(people):
                 raise ValueError(f"the people of {video} have no ids; `stream` gives them")
         finder.update(scene, [Reading(person, "touch", score) for person, score in touch.items()])
-    return Touches(video, finder.time, finder.finish(), finder.seen)
+    bouts = finder.finish()
+    touching = {bout.owner for bout in bouts}
+    seen = {n: at for n, at in finder.seen.items() if at.seconds >= MIN_PRESENCE or n in touching}
+    return Touches(video, finder.time, bouts, seen)

@@ -22,7 +22,7 @@ from handzoo.video.identities import moment
 # A blur or a mosaic can be undone or matched; a flat colour keeps nothing of what it replaces.
 COLOUR = (96, 102, 114)
 MARGIN = 1.4
-FACE_SCORE = 0.15
+FACE_SCORE = 0.1
 BODY_SCORE = 0.3
 HOLD_SECONDS = 1.0
 LOOK_AHEAD_SECONDS = 0.4
@@ -116,7 +116,9 @@ class _Memory:
         # A face that fades behind a hand is still the sure face that it was.
         inherited = torch.cat([same * old.scores[:, None], own.scores[None]]).amax(0)
         at_hand = (box_ops.gaps(old.boxes[:, None], scene.hands.boxes.cpu()) == 0).any(1)
-        hidden = at_hand & (old.scores >= SURE_SCORE)
+        centres = box_ops.centres(above(own, SURE_SCORE).boxes)
+        in_view = box_ops.contains(box_ops.grow(old.boxes, 1 / MARGIN)[:, None], centres).any(1)
+        hidden = at_hand & (old.scores >= SURE_SCORE) & ~in_view
         held = ~same.any(1) & (self.unseen <= HOLD_SECONDS)
         unseen = torch.where(hidden, 0, self.unseen + time - self.time)[held]
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -68,8 +69,10 @@ class Convolutional(Encoder):
 
     width = 256
 
-    def __init__(self, timm_name: str) -> None:
+    def __init__(self, timm_name: str, *, whole: bool = False) -> None:
+        """`whole` is for a network with a last convolution that timm's feature stages omit."""
         super().__init__()
+        self.whole = whole
         self.timm_name = timm_name
         self.network = self._create(pretrained=False)
         channels = self.fixed(torch.zeros(1, 3, self.side, self.side)).shape[1]
@@ -83,8 +86,8 @@ class Convolutional(Encoder):
 
     def fixed(self, crops: Tensor) -> Tensor:
         # Batch norm's statistics are frozen too.
-        maps: Tensor = self.network.eval()(normalise(crops))[0]
-        return maps
+        maps = self.network.eval()(normalise(crops))
+        return cast(Tensor, maps if self.whole else maps[0])
 
     def load_pretrained(self) -> None:
         try:
@@ -95,9 +98,10 @@ class Convolutional(Encoder):
     def _create(self, *, pretrained: bool) -> nn.Module:
         from timm import create_model
 
-        network: nn.Module = create_model(
-            self.timm_name, pretrained, features_only=True, out_indices=[-1]
-        )
+        cut: dict[str, Any] = {"features_only": True, "out_indices": [-1]}
+        if self.whole:
+            cut = {"num_classes": 0, "global_pool": ""}
+        network: nn.Module = create_model(self.timm_name, pretrained, **cut)
         return network.requires_grad_(False)
 
 
@@ -162,7 +166,7 @@ ENCODERS: dict[str, Callable[[], Encoder]] = {
     "resnet50_v2": partial(Convolutional, "resnetv2_50.a1h_in1k"),
     "resnet50": partial(Convolutional, "resnet50.a1_in1k"),
     "mobilenet_v1": partial(Convolutional, "mobilenetv1_100.ra4_e3600_r224_in1k"),
-    "mobilenet_v2": partial(Convolutional, "mobilenetv2_100.ra_in1k"),
+    "mobilenet_v2": partial(Convolutional, "mobilenetv2_100.ra_in1k", whole=True),
     "mobilenet_v3": partial(Convolutional, "mobilenetv3_large_100.ra_in1k"),
     "vgg16": partial(Convolutional, "vgg16.tv_in1k"),
     "vit": SmallViT,

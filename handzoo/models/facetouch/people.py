@@ -17,7 +17,7 @@ from handzoo.video.identities import cheapest_pairs
 MIN_FACE_INSIDE = 0.7
 HAND_REACH = 1.2
 SURE_SCORE = 0.5
-NESTED_SHARE = 0.7
+NESTED_SHARE = 0.6
 NESTED_PENALTY = 0.6
 
 
@@ -26,8 +26,11 @@ def above(regions: Regions, min_score: float) -> Regions:
     return regions[regions.scores >= min_score]
 
 
-def face_rows(faces: Tensor, bodies: Tensor) -> Tensor:
-    """Return the row of each body's face, or -1. No face goes to two bodies."""
+def face_rows(faces: Tensor, bodies: Tensor, scores: Tensor | None = None) -> Tensor:
+    """Return the row of each body's face, or -1. No face goes to two bodies.
+
+    The bodies' `scores` keep a weak copy of a body from taking its face.
+    """
     inside = box_ops.areas(box_ops.intersection(bodies[:, None], faces)) / box_ops.areas(faces)
     size = box_ops.sizes(bodies)[:, None]
     below_top = (faces[:, 1] - bodies[:, None, 1]).abs() / box_ops.sizes(faces)[:, 1]
@@ -35,6 +38,8 @@ def face_rows(faces: Tensor, bodies: Tensor) -> Tensor:
     # A head is about a seventh of its person, so a far smaller one is somebody's behind them.
     too_small = (size.amax(-1) / box_ops.sizes(faces).amax(-1) / 9).log().relu()
     costs = below_top + off_centre[..., 0] + 3 * too_small
+    if scores is not None:
+        costs -= 3 * scores.log()[:, None]
     pairs = cheapest_pairs(torch.where(inside >= MIN_FACE_INSIDE, costs, torch.inf))
     rows = [pairs.get(body, -1) for body in range(len(bodies))]
     return torch.tensor(rows, dtype=torch.long, device=bodies.device)
@@ -44,7 +49,7 @@ def rescore_bodies(bodies: Regions, faces: Regions) -> Regions:
     """Trust a body more if it has a sure face, and less if it mostly repeats a better body."""
     faces = above(faces, SURE_SCORE)
     assert bodies.scores is not None and faces.scores is not None
-    rows = face_rows(faces.boxes, bodies.boxes)
+    rows = face_rows(faces.boxes, bodies.boxes, bodies.scores)
     scores = bodies.scores.maximum((bodies.scores * F.pad(faces.scores, (0, 1))[rows]).sqrt())
     areas = box_ops.areas(bodies.boxes)
     shared = box_ops.areas(box_ops.intersection(bodies.boxes[:, None], bodies.boxes))
