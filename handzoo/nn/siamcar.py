@@ -53,7 +53,9 @@ class SiamCARHead(nn.Module):
     def forward(self, response: Tensor) -> SiamCARMaps:
         classes, centerness = self.classify(self.class_tower(response)).float().split([2, 1], 1)
         logarithms = self.regress(self.box_tower(response)).float()
-        return SiamCARMaps(classes, centerness, logarithms.clamp(max=box_ops.MAX_LOG_RATIO).exp())
+        # A plain clamp has no gradient, so one wild step would leave the boxes huge for good.
+        limited = logarithms - (logarithms.detach() - box_ops.MAX_LOG_RATIO).relu()
+        return SiamCARMaps(classes, centerness, limited.exp())
 
 
 def _tower(channels: int, depth: int) -> nn.Sequential:

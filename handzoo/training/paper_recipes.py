@@ -131,7 +131,7 @@ def train_motion(model: InterTrackerR101, clips: Sequence[Clip], run: Run) -> No
     items = usable * (MOTION_BATCH // math.gcd(MOTION_BATCH, len(usable)))
     epochs, schedule = MOTION_STEPS * MOTION_BATCH / len(items), stepped(MOTION_DROPS)
     optimizer = sgd(model.motion, 0.02)
-    run.fit(_stage("motion", model.motion, items, loss, optimizer, epochs, MOTION_BATCH, schedule))
+    run.fit(Stage("motion", model.motion, items, loss, optimizer, epochs, MOTION_BATCH, schedule))
     model.config = replace(model.config, tracker=True)
 
 

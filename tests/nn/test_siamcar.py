@@ -48,3 +48,11 @@ def test_an_absent_object_trains_only_the_background(box):
     sum(losses.values()).backward()
     assert losses["class"] > 0 and losses["centerness"] == losses["box"] == 0
     assert all(weight.grad.isfinite().all() for weight in head.parameters())
+
+
+def test_a_head_whose_boxes_have_blown_up_is_still_pulled_back():
+    head = SiamCARHead(8)
+    torch.nn.init.constant_(head.regress.bias, 20.0)
+    maps = head(torch.zeros(1, 8, 16, 16))
+    siamcar_loss(maps, torch.tensor([[2.0, 2, 13, 13]]))["box"].backward()
+    assert (head.regress.bias.grad > 0).all()
