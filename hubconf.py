@@ -24,6 +24,11 @@ def contact_rcnn(**options: _Any) -> _Any:
     return _load("contact_rcnn", options)
 
 
+def contact_rcnn_lite(**options: _Any) -> _Any:
+    """Hands, four contact states, faces and their touches, in real time on a CPU."""
+    return _load("contact_rcnn_lite", options)
+
+
 def intertracker(**options: _Any) -> _Any:
     """Hands, their sides and states, the objects that they hold, and identities through video."""
     return _load("intertracker", options)

@@ -9,6 +9,11 @@ from torch import Tensor
 MAX_LOG_RATIO = 5.0
 
 
+def pair(x: float, y: float, like: Tensor) -> Tensor:
+    """Return [x, y] in the type and on the device of `like`. `new_tensor` would not export."""
+    return torch.tensor([x, y], device=like.device).to(like.dtype)
+
+
 def sizes(boxes: Tensor) -> Tensor:
     return boxes[..., 2:] - boxes[..., :2]
 
@@ -66,7 +71,7 @@ def contains(boxes: Tensor, points: Tensor) -> Tensor:
 
 
 def clip(boxes: Tensor, width: float, height: float) -> Tensor:
-    return torch.minimum(boxes.clamp(min=0), boxes.new_tensor([width, height, width, height]))
+    return torch.minimum(boxes.clamp(min=0), pair(width, height, boxes).tile(2))
 
 
 def mirror(boxes: Tensor, width: float) -> Tensor:

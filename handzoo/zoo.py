@@ -48,6 +48,9 @@ ZOO = {
     "contact_rcnn": Entry(
         "handzoo.models.contact.model:ContactRCNN", PRETRAINED / "contact_rcnn.safetensors"
     ),
+    "contact_rcnn_lite": Entry(
+        "handzoo.models.lite.model:ContactRCNNLite", PRETRAINED / "contact_rcnn_lite.safetensors"
+    ),
     "contact_rcnn_r101": Entry("handzoo.models.paper.contact_rcnn:ContactRCNNR101"),
     "intertracker_r101": Entry("handzoo.models.paper.intertracker:InterTrackerR101"),
     "doh_detector": Entry("handzoo.models.paper.doh:DohDetector"),

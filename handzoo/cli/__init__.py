@@ -10,6 +10,7 @@ from handzoo.cli.convert import convert
 from handzoo.cli.detect import detect
 from handzoo.cli.doctor import doctor
 from handzoo.cli.evaluate import evaluate
+from handzoo.cli.export import export
 from handzoo.cli.facetouch import facetouch
 from handzoo.cli.import_checkpoint import import_checkpoint
 from handzoo.cli.track import events, track
@@ -24,6 +25,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "facetouch": facetouch,
     "train": train,
     "evaluate": evaluate,
+    "export": export,
     "doctor": doctor,
 }
 

@@ -42,6 +42,7 @@ DEFAULT_EVALUATIONS = {
     "facetouch": "touch",
     "siamese_tracker": "tracking",
     "contact_rcnn": "contact",
+    "contact_rcnn_lite": "contact",
     "intertracker": "interaction",
     "contact_rcnn_r101": "contacthands",
     "intertracker_r101": "100doh",

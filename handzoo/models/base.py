@@ -58,6 +58,7 @@ class ZooModel(nn.Module, ABC):
         super().__init__()
         self.config: Any = self.Config() if config is None else config
         self.min_score = self.config.min_score
+        self._precision = "float32"
 
     @property
     def min_score(self) -> float:
@@ -73,6 +74,11 @@ class ZooModel(nn.Module, ABC):
     @property
     def device(self) -> torch.device:
         return next(self.parameters()).device
+
+    @property
+    def precision(self) -> str:
+        """What `set_precision` was last given."""
+        return self._precision
 
     @property
     def default_batch(self) -> int:
@@ -130,6 +136,7 @@ class ZooModel(nn.Module, ABC):
             raise ValueError(f"{self.name} runs in float32 only")
         for trunk in trunks:
             trunk.to(PRECISIONS[precision])
+        self._precision = precision
 
     def own_state(self) -> dict[str, Tensor]:
         """Return the state that is saved: all but the trunk, which comes from the Hub."""
@@ -170,15 +177,11 @@ class ZooModel(nn.Module, ABC):
             return push(Path(folder), repo_id, private=private, token=token)
 
 
-class TrunkModel(ZooModel):
-    """Trained heads on the shared trunk. Subclasses implement `analyse` and `frame_loss`."""
+class FrameModel(ZooModel):
+    """Encodes each picture once, as a frame, from which it both predicts and learns."""
 
-    def __init__(self, config: Any = None) -> None:
-        super().__init__(config)
-        self.trunk = pretrained_trunk()
-
-    def encode(self, images: Images) -> list[Frame]:
-        return encode(self.trunk, to_pixel_list(images))
+    @abstractmethod
+    def encode(self, images: Images) -> list[Frame]: ...
 
     @abstractmethod
     def analyse(self, frames: list[Frame]) -> list[Scene]: ...
@@ -201,3 +204,14 @@ class TrunkModel(ZooModel):
             for frame, target in zip(frames, targets, strict=True)
         ]
         return self.frame_loss(frames, fitted)
+
+
+class TrunkModel(FrameModel):
+    """Trained heads on the shared trunk."""
+
+    def __init__(self, config: Any = None) -> None:
+        super().__init__(config)
+        self.trunk = pretrained_trunk()
+
+    def encode(self, images: Images) -> list[Frame]:
+        return encode(self.trunk, to_pixel_list(images))

@@ -36,7 +36,7 @@ class DenseMap:
     @staticmethod
     def decode(raw: Tensor, frame: Frame) -> DenseMap:
         rows, columns = raw.shape[1:]
-        cell = raw.new_tensor([frame.width / columns, frame.height / rows])
+        cell = frame.cell(raw, raw)
         xs, ys = (torch.arange(n, device=raw.device) + 0.5 for n in (columns, rows))
         points = torch.stack(torch.meshgrid(xs, ys, indexing="xy"), -1).flatten(0, 1) * cell
         logits, shift, log_size = raw.flatten(1).T.split([1, 2, 2], 1)
@@ -94,6 +94,16 @@ class Residual(nn.Module):
         return x + update
 
 
+def output_layer(channels: int, kinds: int) -> nn.Conv2d:
+    """Predicts what `DenseMap.decode` takes for each kind, at first with scores of 0.01."""
+    layer = nn.Conv2d(channels, 5 * kinds, 1)
+    assert layer.bias is not None
+    nn.init.normal_(layer.weight, std=0.01)
+    nn.init.zeros_(layer.bias)
+    nn.init.constant_(layer.bias[::5], -math.log(99))
+    return layer
+
+
 class DenseDetector(nn.Module):
     def __init__(self, channels: int = 192, fine_channels: int = 48) -> None:
         super().__init__()
@@ -102,13 +112,8 @@ class DenseDetector(nn.Module):
         self.far = nn.Sequential(*(Residual(channels, 64, step) for step in (4, 8, 2)))
         self.upsample = nn.Conv2d(channels, 4 * fine_channels, 1)
         self.refine = Residual(fine_channels, fine_channels)
-        self.fine = nn.Conv2d(fine_channels, 5 * len(FINE_KINDS), 1)
-        self.coarse = nn.Conv2d(channels, 5 * len(COARSE_KINDS), 1)
-        for output in (self.fine, self.coarse):
-            assert output.bias is not None
-            nn.init.normal_(output.weight, std=0.01)
-            nn.init.zeros_(output.bias)
-            nn.init.constant_(output.bias[::5], -math.log(99))
+        self.fine = output_layer(fine_channels, len(FINE_KINDS))
+        self.coarse = output_layer(channels, len(COARSE_KINDS))
         self.to(memory_format=torch.channels_last)
 
     def forward(self, frames: Sequence[Frame]) -> list[dict[str, DenseMap]]:
@@ -136,7 +141,7 @@ class DenseDetector(nn.Module):
 def dense_loss(maps: Sequence[dict[str, DenseMap]], targets: Sequence[Scene]) -> dict[str, Tensor]:
     """A kind that a target leaves at None is unlabelled there, and costs nothing."""
     losses = {}
-    for kind in FINE_KINDS + COARSE_KINDS:
+    for kind in maps[0]:
         terms, count = [], 0
         for predicted, target in zip(maps, targets, strict=True):
             if (labels := getattr(target, kind)) is not None:

@@ -8,10 +8,12 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 from torchvision.ops import roi_align
 from torchvision.transforms.v2.functional import resize
 
+from handzoo.boxes import pair
 from handzoo.models.trunk import PATCH, Trunk
 
 FRAME_SIDE = 518
@@ -27,40 +29,61 @@ class Frame:
     """Boxes given to a frame are in the pixels of its `width` x `height` source."""
 
     tokens: Tensor
-    """[384, h, w], one per 14x14 patch of the resized picture."""
+    """[C, h, w]; from the shared trunk, 384 for each 14x14 patch of the resized picture."""
     pixels: Tensor
     """uint8 [3, H, W], with a longer side of at most DETAIL_SIDE."""
     width: int
     height: int
 
+    def cell(self, features: Tensor, like: Tensor) -> Tensor:
+        """Return the width and height of one cell of a [C, h, w] map that spans the picture."""
+        return pair(self.width, self.height, like) / pair(features.shape[-1], features.shape[-2], like)
+
     def pool(self, features: Tensor, boxes: Tensor, size: int, samples: int = 2) -> Tensor:
-        """RoIAlign any [C, h, w] map that spans the picture, to [N, C, size, size]."""
-        scale = [features.shape[2] / self.width, features.shape[1] / self.height] * 2
-        scaled = boxes * boxes.new_tensor(scale)
-        pooled: Tensor = roi_align(features[None].float(), [scaled], size, 1.0, samples, True)
+        """RoIAlign a [C, h, w] map that spans the picture, to [N, C, size, size].
+
+        With [N, C, h, w], each box has a map of its own.
+        """
+        scaled = boxes / self.cell(features, boxes).tile(2)
+        if features.ndim == 3:
+            features, regions = features[None], F.pad(scaled, (1, 0))
+        else:
+            rows = torch.arange(boxes.shape[0], device=boxes.device)
+            regions = torch.cat([rows[:, None], scaled], 1)
+        pooled: Tensor = roi_align(features.float(), regions, size, 1.0, samples, True)
         return pooled
 
-    def crop(self, boxes: Tensor, size: int) -> Tensor:
+    def crop(self, boxes: Tensor, size: int, samples: int = 3) -> Tensor:
         """Return RGB [N, 3, size, size] in 0..255, black outside the picture."""
-        return self.pool(self.pixels, boxes, size, samples=3)
+        return self.pool(self.pixels, boxes, size, samples)
 
 
 def encode(trunk: Trunk, images: Sequence[Tensor], side: int = FRAME_SIDE) -> list[Frame]:
     """Encode uint8 RGB [3, H, W] pictures with their longer side scaled to `side`."""
-    device = trunk.positions.device
-    details = [
-        _fit(image, DETAIL_SIDE, 1) if max(image.shape) > DETAIL_SIDE else image for image in images
-    ]
-    inputs = [_fit(detail, side, PATCH).to(device) for detail in details]
+    details, inputs = scaled(images, side, PATCH, trunk.positions.device)
     tokens = map_by_shape(lambda batch: trunk(batch, FRAME_DEPTH)[1], inputs)
     return [
-        Frame(grid, detail.to(device), image.shape[2], image.shape[1])
+        Frame(grid, detail, image.shape[2], image.shape[1])
         for grid, detail, image in zip(tokens, details, images, strict=True)
     ]
 
 
+def scaled(
+    images: Sequence[Tensor], side: int, multiple: int, device: torch.device
+) -> tuple[list[Tensor], list[Tensor]]:
+    """Return each picture as a frame's `pixels`, and as a trunk's input of that longer `side`."""
+    details, inputs = [], []
+    for image in images:
+        detail = _resized(image, _fitted(image, min(_longer_side(image), DETAIL_SIDE), 1))
+        inputs.append(_resized(detail, _fitted(image, side, multiple)).to(device))
+        details.append(detail.to(device))
+    return details, inputs
+
+
 def map_by_shape(run: Callable[[Tensor], Iterable[T]], inputs: Sequence[Tensor]) -> list[T]:
     """Batch only inputs of equal shape, since padding would change their results."""
+    if len(inputs) == 1:
+        return list(run(inputs[0][None]))
     groups = defaultdict(list)
     for index, tensor in enumerate(inputs):
         groups[tensor.shape].append(index)
@@ -70,7 +93,19 @@ def map_by_shape(run: Callable[[Tensor], Iterable[T]], inputs: Sequence[Tensor])
     return [results[index] for index in range(len(inputs))]
 
 
-def _fit(image: Tensor, side: int, multiple: int) -> Tensor:
-    scale = side / max(image.shape[1:]) / multiple
-    resized: Tensor = resize(image, [max(1, round(n * scale)) * multiple for n in image.shape[1:]])
+def _longer_side(image: Tensor) -> int:
+    return max(image.shape[1], image.shape[2])
+
+
+def _fitted(image: Tensor, side: int, multiple: int) -> list[int]:
+    # In whole numbers, which an exported graph can compute from its input's size.
+    step = _longer_side(image) * multiple
+    return [max(1, (2 * n * side + step) // (2 * step)) * multiple for n in image.shape[1:]]
+
+
+def _resized(image: Tensor, size: list[int]) -> Tensor:
+    if torch.compiler.is_exporting():
+        # torchvision would decide once, for all sizes, that there is nothing to resize.
+        return F.interpolate(image[None], size, mode="bilinear", antialias=True)[0]
+    resized: Tensor = resize(image, size)
     return resized

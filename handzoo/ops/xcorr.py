@@ -32,11 +32,23 @@ def reference(search: Tensor, template: Tensor, full: bool = False) -> Tensor:
     if full:
         search = F.pad(search, (columns - 1, columns - 1, rows - 1, rows - 1))
         template = template.flip(2, 3)
+    if isinstance(template.shape[0], torch.SymInt) and torch.onnx.is_in_onnx_export():
+        return _as_matrix_product(search, template)
     if template.shape[0] == 1:
         return F.conv2d(search, template.transpose(0, 1), groups=search.shape[1])
     filters = template.flatten(0, 1).unsqueeze(1)
     planes = F.conv2d(search.flatten(0, 1).unsqueeze(0), filters, groups=filters.shape[0])
     return planes[0].unflatten(0, search.shape[:2])
+
+
+def _as_matrix_product(search: Tensor, template: Tensor) -> Tensor:
+    """For any number of templates, which as groups of an ONNX convolution would be fixed."""
+    (height, width), (rows, columns) = search.shape[2:], template.shape[2:]
+    strips = search[:, :, torch.arange(height - rows + 1)[:, None] + torch.arange(rows)]
+    lags = torch.arange(width)[:, None] - torch.arange(width - columns + 1)
+    inside = (lags >= 0) & (lags < columns)
+    shifted = F.pad(template, (0, 1))[..., torch.where(inside, lags, columns)]
+    return strips.flatten(3) @ shifted.flatten(2, 3)
 
 
 def _allocate(search: Tensor, template: Tensor, full: bool = False) -> Tensor:

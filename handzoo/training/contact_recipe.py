@@ -8,6 +8,7 @@ from copy import deepcopy
 from handzoo.models.contact.model import ContactRCNN
 from handzoo.scene import Scene
 from handzoo.training import hand_stages
+from handzoo.training.hand_crops import mine_false_alarms
 from handzoo.training.loop import Run
 from handzoo.training.mask_stage import find_masks, mask_stage
 from handzoo.training.storage import cached
@@ -28,7 +29,7 @@ def train(model: ContactRCNN, photos: Sequence[Scene], run: Run) -> None:
         run.fit(hand_stages.dense_stage("scout", scout, plain, epochs=1.5))
         alarms = cached(
             run.folder / "checkpoints" / "false_alarms.pt",
-            lambda: hand_stages.mine_false_alarms(scout.eval(), plain),
+            lambda: mine_false_alarms(lambda frame: scout.eval()([frame])[0], plain),
         )
         run.fit(hand_stages.hand_stage(detector.hand, plain, alarms, epochs=14))
     if run.includes("context"):

@@ -58,6 +58,12 @@ RECIPES = {
         "handzoo.training.contact_recipe:train",
         ("dense", "hand", "context", "mask"),
     ),
+    "contact_rcnn_lite": Recipe(
+        "contact_rcnn_lite",
+        "handzoo.training.lite_recipe:train",
+        ("scout", "hand", "dense", "polish"),
+        prepare="handzoo.training.lite_recipe:start_from_imagenet",
+    ),
     "intertracker": Recipe(
         "intertracker", "handzoo.training.interaction_recipe:train", ("branches", "links")
     ),

@@ -43,7 +43,7 @@ class Pairing:
             distances = box_ops.gaps(hands, candidates) + 0.05 * apart
             count = min(NEIGHBOURS_PER_KIND, candidates.shape[0])
             nearest = distances.topk(count, largest=False).indices
-            rows.append(torch.arange(len(hands), device=hands.device).repeat_interleave(count))
+            rows.append(torch.arange(hands.shape[0], device=hands.device)[:, None].expand_as(nearest).flatten())
             boxes.append(candidates[nearest.flatten()])
             kinds.append(torch.full_like(rows[-1], kind))
         return torch.cat(rows), torch.cat(boxes), torch.cat(kinds)
@@ -84,10 +84,11 @@ class ContextHead(nn.Module):
             )
             other = other * F.one_hot(kind, len(NEIGHBOUR_KINDS))[..., None, None]
             pooled = frame.pool(features, torch.cat([near, union]), ROI_SIZE)
-            hands.append(pooled[: len(near)])
-            unions.append(pooled[len(near) :] + self.mark(torch.cat([own, other], 1)))
+            of_hands, of_unions = pooled.split([near.shape[0], union.shape[0]])
+            hands.append(of_hands)
+            unions.append(of_unions + self.mark(torch.cat([own, other], 1)))
             rows.append(row + first_row)
-            first_row += len(near)
+            first_row += near.shape[0]
         own, joint = (F.dropout(F.gelu(torch.cat(x)), 0.2, self.training) for x in (hands, unions))
         logits: Tensor = self.head(own, joint, torch.cat(rows))
         return logits.float()

@@ -11,6 +11,7 @@ from torchvision.ops import generalized_box_iou_loss
 
 from handzoo import boxes as box_ops
 from handzoo.models.close_up import CROP_SIDE, CloseUpEncoder, coverage, into_window
+from handzoo.models.dense import DenseMap
 from handzoo.models.trunk import PATCH, WIDTH, Trunk
 from handzoo.nn import contact_loss
 from handzoo.scene import Hands, Regions, Scene
@@ -35,14 +36,18 @@ class HandCloseUps:
     object_offsets: Tensor
     """[N, 4] the touched object's box, encoded against the hand's."""
     maps: Tensor
-    """[N, 2, 16, 16] where this hand's box, and its object's box, lie in the crop."""
+    """[N, 2, 2 grid, 2 grid] where this hand's box, and its object's box, lie in the crop."""
     tokens: Tensor
-    """[N, 384, 8, 8] from the adapted trunk."""
+    """[N, C, grid, grid] from the encoder."""
     vectors: Tensor
     """[N, 256] from which the scores and boxes are read."""
 
     def __getitem__(self, rows: Tensor) -> HandCloseUps:
         return HandCloseUps(**{name: column[rows] for name, column in vars(self).items()})
+
+    def split(self, counts: list[int]) -> list[HandCloseUps]:
+        columns = (column.split(counts) for column in vars(self).values())
+        return [HandCloseUps(*parts) for parts in zip(*columns, strict=True)]
 
 
 @dataclass(eq=False)
@@ -85,23 +90,31 @@ def false_alarms(proposals: Regions, labels: Scene) -> Regions:
     return proposals[wrong]
 
 
-class HandHead(nn.Module):
-    def __init__(self) -> None:
+@torch.no_grad()
+def training_proposals(hands: DenseMap, labels: Scene) -> Tensor:
+    """Return the labelled hands, disturbed, and the first stage's worst mistakes."""
+    wrong = false_alarms(hands.detect(0.0, len(labels.hands) + 2), labels)
+    return torch.cat([jitter(labels.hands.boxes), wrong.boxes])
+
+
+class HandReader(nn.Module):
+    """Reads the hand from any encoder's `grid` x `grid` tokens of a close-up."""
+
+    def __init__(self, encoder: nn.Module, width: int, grid: int) -> None:
         super().__init__()
-        self.encoder = CloseUpEncoder(adapted_blocks=7, rank=24)
-        self.reduce = nn.Sequential(nn.Conv2d(WIDTH, FEATURE_CHANNELS, 1), nn.GELU())
-        self.locate = nn.Conv2d(WIDTH, 2 * 4, 1)
-        self.layout = nn.Linear(FEATURE_CHANNELS * GRID**2, VECTOR_WIDTH)
-        self.content = nn.Sequential(nn.Dropout(0.1), nn.Linear(3 * WIDTH, VECTOR_WIDTH))
+        self.encoder = encoder
+        self.reduce = nn.Sequential(nn.Conv2d(width, FEATURE_CHANNELS, 1), nn.GELU())
+        self.locate = nn.Conv2d(width, 2 * 4, 1)
+        self.layout = nn.Linear(FEATURE_CHANNELS * grid**2, VECTOR_WIDTH)
+        self.content = nn.Sequential(nn.Dropout(0.1), nn.Linear(3 * width, VECTOR_WIDTH))
         self.describe = nn.Linear(VECTOR_WIDTH, 1 + 4 + len(TRAITS))
         self.regress = nn.Sequential(
-            nn.Linear(VECTOR_WIDTH + 2 * (2 * GRID) ** 2, VECTOR_WIDTH // 2),
+            nn.Linear(VECTOR_WIDTH + 2 * (2 * grid) ** 2, VECTOR_WIDTH // 2),
             nn.GELU(),
             nn.Linear(VECTOR_WIDTH // 2, 2 * 4),
         )
 
-    def forward(self, trunk: Trunk, crops: Tensor) -> HandCloseUps:
-        summary, tokens = self.encoder(trunk, crops)
+    def read(self, summary: Tensor, tokens: Tensor) -> HandCloseUps:
         features = self.reduce(tokens)
         maps = F.pixel_shuffle(self.locate(tokens), 2).float()
         # Pooling under the predicted boxes picks this hand and its object out of a busy crop.
@@ -122,6 +135,14 @@ class HandHead(nn.Module):
             tokens=tokens,
             vectors=vectors,
         )
+
+
+class HandHead(HandReader):
+    def __init__(self) -> None:
+        super().__init__(CloseUpEncoder(adapted_blocks=7, rank=24), WIDTH, GRID)
+
+    def forward(self, trunk: Trunk, crops: Tensor) -> HandCloseUps:
+        return self.read(*self.encoder(trunk, crops))
 
 
 def hand_loss(predicted: HandCloseUps, targets: HandTargets) -> dict[str, Tensor]:

@@ -10,7 +10,8 @@ from torch import Tensor
 
 from handzoo.boxes import sizes
 from handzoo.models.base import TrunkModel
-from handzoo.models.contact.detector import MIN_SCORE, HandDetector
+from handzoo.models.contact.detector import HandDetector
+from handzoo.models.contact.findings import MIN_SCORE
 from handzoo.models.frame import Frame
 from handzoo.scene import Scene
 

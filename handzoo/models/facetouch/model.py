@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -14,12 +13,11 @@ from handzoo.drawing.masks import stretch
 from handzoo.media.pixels import Images, to_pixel_list
 from handzoo.models.base import TrunkModel
 from handzoo.models.close_up import CROP_SIDE, windows_around
-from handzoo.models.contact.detector import Findings, HandDetector
+from handzoo.models.contact.detector import HandDetector
 from handzoo.models.contact.hand_head import jitter
 from handzoo.models.dense import DenseMap
 from handzoo.models.facetouch.classifier import TouchClassifier
-from handzoo.models.facetouch.counting import identify_people
-from handzoo.models.facetouch.cover import CoveredScene, cover_of, steady
+from handzoo.models.facetouch.cover import CoveredScene, cover_of
 from handzoo.models.facetouch.encoders import DEFAULT_ENCODER
 from handzoo.models.facetouch.face_head import (
     CONTEXT,
@@ -30,21 +28,18 @@ from handzoo.models.facetouch.face_head import (
     touch_of,
 )
 from handzoo.models.facetouch.people import (
-    above,
     face_rows,
-    given_people,
+    find_bodies,
     hand_evidence,
-    rescore_bodies,
     stand_in_faces,
 )
+from handzoo.models.facetouch.touch_model import TouchModel
 from handzoo.models.frame import Frame
 from handzoo.nn import FocalLoss
 from handzoo.scene import Hands, People, Regions, Scene
 
 HAND_SCORE = 0.35
 HAND_SHARE = 0.4
-MIN_BODY_PROPOSAL = 0.25
-MAX_BODIES = 100
 
 Detector = Callable[[Tensor], Mapping[str, Any]]
 """Takes uint8 RGB [3, H, W]; returns "faces", "bodies" or both as [K, 4], or [K, 5] with scores."""
@@ -57,7 +52,7 @@ class FaceTouchConfig:
     regime: str = "contrastive"
 
 
-class FaceTouch(TrunkModel):
+class FaceTouch(TrunkModel, TouchModel):
     name = "facetouch"
     Config = FaceTouchConfig
     config: FaceTouchConfig
@@ -84,38 +79,18 @@ class FaceTouch(TrunkModel):
     ) -> list[Scene]:
         findings = self.detector(self.trunk, frames, HAND_SCORE)
         return [
-            self._describe(*each)
-            for each in zip(frames, findings, given or [{}] * len(frames), strict=True)
+            self.describe(frame, found.hands, *self.find_people(frame, found.maps), theirs)
+            for frame, found, theirs in zip(
+                frames, findings, given or [{}] * len(frames), strict=True
+            )
         ]
-
-    def _describe(self, frame: Frame, found: Findings, given: Mapping[str, Any]) -> CoveredScene:
-        faces, bodies = self.find_people(frame, found.maps)
-        covers = [cover_of(faces, bodies, self.min_score)]
-        if theirs := given_people(given, self.device):
-            faces, bodies = theirs.get("faces", faces), theirs.get("bodies", bodies)
-            covers.append(cover_of(faces, bodies, self.min_score))
-        faces, bodies = above(faces, self.min_score), above(bodies, self.min_score)
-        rows = face_rows(faces.boxes, bodies.boxes)
-        heads = torch.cat([faces.boxes, stand_in_faces(bodies.boxes[rows < 0])])
-        touch = self.touch(frame, heads, found.hands)
-        rows[rows < 0] = torch.arange(len(faces), len(heads), device=rows.device)
-        return CoveredScene(
-            frame.width,
-            frame.height,
-            replace(found.hands, portable=None),
-            faces=People(faces.boxes, faces.scores, touch=touch[: len(faces)]),
-            bodies=People(bodies.boxes, bodies.scores, touch=touch[rows]),
-            cover=Regions.cat(covers),
-        )
 
     def find_people(
         self, frame: Frame, maps: dict[str, DenseMap] | None = None
     ) -> tuple[Regions, Regions]:
-        """Return faces and bodies, with those that score under `min_score` and need a cover."""
         maps = maps or self.detector.dense([frame])[0]
         faces = self.face.find(self.trunk, frame, maps["faces"])
-        bodies = maps["bodies"].detect(MIN_BODY_PROPOSAL, MAX_BODIES)
-        return faces, rescore_bodies(bodies, faces)
+        return faces, find_bodies(maps["bodies"], faces)
 
     @torch.no_grad()
     def hide_faces(self, scene: Scene) -> CoveredScene:
@@ -134,7 +109,6 @@ class FaceTouch(TrunkModel):
         return self.classifier.encoder.fixed(crops)
 
     def touch(self, frame: Frame, heads: Tensor, hands: Hands) -> Tensor:
-        """Return the probability of a touch at each face box, or box from `stand_in_faces`."""
         if not len(heads):
             return heads.new_zeros(0)
         crops = frame.crop(windows_around(heads, CONTEXT), self.classifier.encoder.side)
@@ -170,13 +144,6 @@ class FaceTouch(TrunkModel):
             patch, x, y = stretch(each, window, width, height)
             heat[y : y + patch.shape[0], x : x + patch.shape[1]].clamp_(min=patch)
         return heat.clamp_(0, 1)
-
-    def stream(
-        self, video: str | Path, fps: float | None = None, batch: int | None = None
-    ) -> Iterator[Scene]:
-        """Also gives each person one id, for face and body, and covers faces through dropouts."""
-        scenes = cast(Iterator[CoveredScene], super().stream(video, fps, batch))
-        return identify_people(steady(scenes))
 
     def frame_loss(self, frames: list[Frame], targets: list[Scene]) -> dict[str, Tensor]:
         """Every head's loss at once, with the focal loss for touch. The recipe fits in stages."""

@@ -10,10 +10,13 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from handzoo import boxes as box_ops
+from handzoo.models.dense import DenseMap
 from handzoo.models.facetouch.face_head import CONTEXT, touch_of
 from handzoo.scene import Hands, People, Regions, Scene
 from handzoo.video.identities import cheapest_pairs
 
+MIN_BODY_PROPOSAL = 0.25
+MAX_BODIES = 100
 MIN_FACE_INSIDE = 0.7
 HAND_REACH = 1.2
 SURE_SCORE = 0.5
@@ -43,6 +46,10 @@ def face_rows(faces: Tensor, bodies: Tensor, scores: Tensor | None = None) -> Te
     pairs = cheapest_pairs(torch.where(inside >= MIN_FACE_INSIDE, costs, torch.inf))
     rows = [pairs.get(body, -1) for body in range(len(bodies))]
     return torch.tensor(rows, dtype=torch.long, device=bodies.device)
+
+
+def find_bodies(bodies: DenseMap, faces: Regions) -> Regions:
+    return rescore_bodies(bodies.detect(MIN_BODY_PROPOSAL, MAX_BODIES), faces)
 
 
 def rescore_bodies(bodies: Regions, faces: Regions) -> Regions:
@@ -76,10 +83,8 @@ def stand_in_faces(bodies: Tensor) -> Tensor:
 
 def hand_evidence(heads: Tensor, hands: Hands) -> Tensor:
     """Return the highest `on_face` among the hands at each head. A hand has one head."""
-    if not len(heads):
-        return heads.new_zeros(0)
     shared = box_ops.iou(box_ops.grow(heads, HAND_REACH)[:, None], hands.boxes)
-    own = (shared > 0) & (shared == shared.amax(0))
+    own = (shared > 0) & (shared == F.pad(shared, (0, 0, 0, 1)).amax(0))
     return F.pad(own * hands.column("on_face"), (0, 1)).amax(1)
 
 

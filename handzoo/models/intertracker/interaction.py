@@ -11,7 +11,8 @@ from torch import Tensor, nn
 from torchvision.ops import nms
 
 from handzoo import boxes as box_ops
-from handzoo.models.contact.detector import CLOSE_UP_SHARE, MAX_HANDS, Findings
+from handzoo.models.contact.detector import CLOSE_UP_SHARE
+from handzoo.models.contact.findings import MAX_HANDS, Findings
 from handzoo.models.frame import Frame
 from handzoo.models.intertracker.hand_context import HandContext
 from handzoo.models.intertracker.links import LinkEvidence, LinkScorer, link_loss

@@ -8,7 +8,8 @@ from typing import cast
 from torch import Tensor, nn
 
 from handzoo.models.base import TrunkModel
-from handzoo.models.contact.detector import MIN_SCORE, HandDetector
+from handzoo.models.contact.detector import HandDetector
+from handzoo.models.contact.findings import MIN_SCORE
 from handzoo.models.frame import Frame
 from handzoo.models.intertracker.following import FollowingModel, Observation
 from handzoo.models.intertracker.interaction import InteractionDetector

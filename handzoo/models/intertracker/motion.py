@@ -85,7 +85,7 @@ class MotionModule(nn.Module):
     @torch.no_grad()
     def start(self, frame: Frame, boxes: Tensor) -> TrackState:
         boxes = _fitted(boxes, frame)
-        if not len(boxes):
+        if boxes.shape[0] == 0:
             return TrackState(boxes, boxes[:, 0])
         first = self.network.describe(self.network.prepare(frame), boxes)
         zeros = torch.zeros_like(boxes)
@@ -95,16 +95,18 @@ class MotionModule(nn.Module):
     @torch.no_grad()
     def step(self, frame: Frame, state: TrackState) -> TrackState:
         """Return the tracks in the next frame. `state` is left as it was."""
-        if not len(state):
+        if state.boxes.shape[0] == 0:
             return state
         canvas = self.network.prepare(frame)
         guesses = _fitted(state.boxes + MOMENTUM * state.velocity.tile(2), frame)
         boxes, scores = self._locate(canvas, guesses, state)
-        if len(rows := (scores < DOUBT).nonzero()[:, 0]):
+        rows = (scores < DOUBT).nonzero()[:, 0]
+        if torch.compiler.is_exporting() or len(rows):
             doubtful = state[rows]
             other, better = self._locate(canvas, _likeliest_places(canvas, doubtful), doubtful)
             taken = better > scores[rows] + JUMP_MARGIN
-            boxes[rows[taken]], scores[rows[taken]] = other[taken], better[taken]
+            boxes[rows] = torch.where(taken[:, None], other, boxes[rows])
+            scores[rows] = torch.where(taken, better, scores[rows])
 
         trust = (scores / DOUBT).clamp(max=1)[:, None]
         size = box_ops.sizes(state.boxes).lerp(box_ops.sizes(boxes), SIZE_RATE * trust.square())
@@ -164,7 +166,7 @@ def _decode(maps: SiamCARMaps) -> tuple[Tensor, Tensor]:
     confidence = logits.sigmoid() * maps.centerness.sigmoid().flatten(1) * prior
     best, peaks = confidence.max(1, keepdim=True)
     # Cells that agree with the peak vote, which places the box to a fraction of a cell.
-    agreeing = box_ops.iou(boxes, boxes.take_along_dim(peaks[..., None], 1)) > 0.6
+    agreeing = box_ops.iou(boxes, boxes.gather(1, peaks[..., None].expand(-1, -1, 4))) > 0.6
     votes = (confidence / best.clamp(min=1e-30)) ** VOTE_POWER * agreeing + 1e-12
     voted = (votes[..., None] * boxes).sum(1) / votes.sum(1, keepdim=True)
     return voted, (logits.gather(1, peaks)[:, 0] - SCORE_OFFSET).sigmoid()
@@ -175,7 +177,7 @@ def _likeliest_places(canvas: Canvas, state: TrackState) -> Tensor:
     answers = state.filters[:, :, CENTRE_FILTER].mean(1) @ canvas.unit.flatten(1)
     rows, columns = canvas.unit.shape[1:]
     ys, xs = (torch.arange(n, device=answers.device) + 0.5 for n in (rows, columns))
-    cell = answers.new_tensor([canvas.frame.width / columns, canvas.frame.height / rows])
+    cell = canvas.frame.cell(canvas.unit, answers)
     points = torch.cartesian_prod(ys, xs).flip(1) * cell
     side = box_ops.areas(state.boxes).sqrt().clamp(min=2 * cell.mean())
     reach = JUMP_SIGMA * side * (1 + state.doubted).sqrt()
@@ -186,7 +188,7 @@ def _likeliest_places(canvas: Canvas, state: TrackState) -> Tensor:
 
 def _fitted(boxes: Tensor, frame: Frame) -> Tensor:
     """Clip boxes to the picture, leaving each at least MIN_SIDE pixels a side."""
-    limit = boxes.new_tensor([frame.width, frame.height])
+    limit = box_ops.pair(frame.width, frame.height, boxes)
     least = limit.clamp(max=MIN_SIDE)
     start = torch.minimum(boxes[:, :2].clamp(min=0), limit - least)
     return torch.cat([start, boxes[:, 2:].clamp(start + least, limit)], 1)

@@ -12,6 +12,7 @@ from handzoo.models.close_up import coverage, into_window
 FILTERS = 5
 CENTRE_FILTER = 0
 RIDGE = 0.7
+NEWTON_STEPS = 13
 COLOUR_LEVELS = 8
 COLOUR_BINS = COLOUR_LEVELS**3
 
@@ -40,9 +41,20 @@ def fit_filters(unit: Tensor, boxes: Tensor) -> Tensor:
     centre = (-2 * place.square().sum(-1, keepdim=True)).exp()
     answers = torch.cat([centre, inside, place * inside], -1)
     gram = samples @ samples.mT + RIDGE * torch.eye(points.shape[1], device=points.device)
-    weights = torch.cholesky_solve(answers, torch.linalg.cholesky_ex(gram).L)
+    weights = _solve(gram, answers)
     fitted, mean = (torch.cat([weights, centre], -1).mT @ samples).split([FILTERS - 1, 1], 1)
     return torch.cat([fitted, F.normalize(mean, dim=-1)], 1)
+
+
+def _solve(gram: Tensor, answers: Tensor) -> Tensor:
+    if not torch.compiler.is_exporting():
+        return torch.cholesky_solve(answers, torch.linalg.cholesky_ex(gram).L)
+    # ONNX has no solver. The ridge bounds the condition number, and so the steps that this needs.
+    identity = torch.eye(gram.shape[-1])
+    inverse = identity / (gram * identity).sum((1, 2), keepdim=True)
+    for _ in range(NEWTON_STEPS):
+        inverse = inverse @ (2 * identity - gram @ inverse)
+    return inverse @ answers
 
 
 def _grid(boxes: Tensor, size: int) -> Tensor:
@@ -60,7 +72,7 @@ def count_colours(crops: Tensor, boxes: Tensor, windows: Tensor, visible: Tensor
     # A box's rim is often background, so its core counts more.
     core = inside + 2 * coverage(box_ops.grow(relative, 0.7), crops.shape[-1])
     weights = (torch.stack([core, 1 - inside], 1) * visible[:, None]).flatten(2)
-    counts = weights.new_zeros(len(crops), 2, COLOUR_BINS)
+    counts = weights.new_zeros(crops.shape[0], 2, COLOUR_BINS)
     counts.scatter_add_(2, _bins(crops)[:, None].expand_as(weights), weights)
     return F.normalize(counts, p=1, dim=2)
 

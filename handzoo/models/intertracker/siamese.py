@@ -32,11 +32,11 @@ class Canvas(NamedTuple):
     pixels: Tensor
 
     def fractions(self, boxes: Tensor) -> Tensor:
-        return boxes / boxes.new_tensor([self.frame.width, self.frame.height] * 2)
+        return boxes / box_ops.pair(self.frame.width, self.frame.height, boxes).tile(2)
 
     def visible(self, windows: Tensor, size: int) -> Tensor:
         """Return the share of each cell of the windows that lies in the picture."""
-        picture = windows.new_tensor([0, 0, self.frame.width, self.frame.height])
+        picture = F.pad(box_ops.pair(self.frame.width, self.frame.height, windows), (2, 0))
         return coverage(into_window(picture, windows), size)
 
 
@@ -113,14 +113,14 @@ class SiameseNetwork(nn.Module):
         pool = canvas.frame.pool
         crops = pool(canvas.pixels, windows, 2 * SEARCH)
         answers = torch.tensordot(known.filters.flatten(1, 2), canvas.unit, 1)
-        pooled = [pool(own, at[None], SEARCH, 1) for own, at in zip(answers, windows, strict=True)]
+        pooled = pool(answers, windows, SEARCH, samples=1)
         colours = F.avg_pool2d(priors.colour_maps(crops, known.colours), 2)
         visible = canvas.visible(windows, SEARCH)[:, None]
         return Search(
             known.templates.mean(1),
             pool(canvas.embedded, windows, SEARCH, samples=1) * visible,
             crops,
-            torch.cat([3 * torch.cat(pooled), colours, torch.ones_like(visible)], 1) * visible,
+            torch.cat([3 * pooled, colours, torch.ones_like(visible)], 1) * visible,
         )
 
     def forward(self, search: Search) -> SiamCARMaps:
