@@ -4,14 +4,12 @@ python benchmarks/track.py [cost | memory] [PHOTO]      # memory needs Linux or 
 """
 
 import argparse
-import os
-import subprocess
-import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import torch
 from PIL import ImageChops, ImageOps
+from processes import cost_of
 from timing import compare, markdown_table
 
 import handzoo
@@ -51,12 +49,7 @@ def peak_megabytes(picture, frames):
         with VideoWriter(video, 30) as writer:
             for index in range(frames):
                 writer.write(ImageChops.offset(picture, 3 * abs(index % 20 - 10), 0), index / 30)
-        command = [sys.executable, "-m", "handzoo", "track", video, "-o", Path(folder, "out")]
-        with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
-            _, status, usage = os.wait4(process.pid, 0)
-        if status:
-            sys.exit("handzoo track failed")
-    return usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+        return cost_of("-m", "handzoo", "track", video, "-o", Path(folder, "out")).megabytes
 
 
 def memory(picture):

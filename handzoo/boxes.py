@@ -7,6 +7,13 @@ from torch import Tensor
 
 # Keeps an untrained regressor's exponent finite.
 MAX_LOG_RATIO = 5.0
+# Each of a caller's boxes is paired with up to 100 hands, or searched for in every frame.
+MAX_GIVEN = 1000
+
+
+def check_count(boxes: Tensor, kind: str) -> None:
+    if boxes.ndim == 2 and len(boxes) > MAX_GIVEN:
+        raise ValueError(f"got {len(boxes)} {kind} for one picture, over the limit of {MAX_GIVEN}")
 
 
 def pair(x: float, y: float, like: Tensor) -> Tensor:

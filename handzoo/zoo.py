@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from handzoo.weights import FILE_NAME, Checkpoint, HubFile, WeightsError
+from handzoo.weights.records import packaged_file, read_record, write_record
 
 if TYPE_CHECKING:
     from handzoo.models.base import ZooModel
@@ -33,23 +34,23 @@ class Entry:
 ZOO = {
     "facetouch": Entry(
         "handzoo.models.facetouch.model:FaceTouch",
-        PRETRAINED / "facetouch.safetensors",
+        read_record(PRETRAINED, "facetouch"),
         includes={"": "contact_rcnn"},
     ),
     "siamese_tracker": Entry(
         "handzoo.models.intertracker.tracker:SiameseTracker",
-        PRETRAINED / "siamese_tracker.safetensors",
+        read_record(PRETRAINED, "siamese_tracker"),
     ),
     "intertracker": Entry(
         "handzoo.models.intertracker.model:InterTracker",
-        PRETRAINED / "intertracker.safetensors",
+        read_record(PRETRAINED, "intertracker"),
         includes={"": "contact_rcnn", "tracking.": "siamese_tracker"},
     ),
     "contact_rcnn": Entry(
-        "handzoo.models.contact.model:ContactRCNN", PRETRAINED / "contact_rcnn.safetensors"
+        "handzoo.models.contact.model:ContactRCNN", read_record(PRETRAINED, "contact_rcnn")
     ),
     "contact_rcnn_lite": Entry(
-        "handzoo.models.lite.model:ContactRCNNLite", PRETRAINED / "contact_rcnn_lite.safetensors"
+        "handzoo.models.lite.model:ContactRCNNLite", read_record(PRETRAINED, "contact_rcnn_lite")
     ),
     "contact_rcnn_r101": Entry("handzoo.models.paper.contact_rcnn:ContactRCNNR101"),
     "intertracker_r101": Entry("handzoo.models.paper.intertracker:InterTrackerR101"),
@@ -63,7 +64,7 @@ def load(
     weights: str | Path | None = "default",
     revision: str | None = None,
     device: str | torch.device = "cpu",
-    precision: str = "float32",
+    precision: str = "auto",
     **config: Any,
 ) -> ZooModel:
     """Return a model in eval mode, from a zoo name, a saved folder or a Hub repo id.
@@ -72,7 +73,8 @@ def load(
         weights: With a zoo name: a folder, file or repo id to use in place of the zoo's weights,
             or None for random heads on the pretrained trunk.
         revision: The branch, tag or commit of a repo id.
-        precision: The trunk's type: "float32", "bfloat16" or "float16".
+        precision: The trunk's type: "float32", "bfloat16", "float16" or "int8". By default
+            float16 on a CUDA GPU, and float32 elsewhere.
         config: Fields of the model's `Config` to change, such as `min_score`.
     """
     target = _available(device)
@@ -88,7 +90,9 @@ def load(
     if saved.name not in ([name] if name else ZOO):
         raise WeightsError(f"{origin} holds {saved.name}, not {name or 'a model of this zoo'}")
     built = _build(saved.name, saved.config | config)
-    included = included_weights(saved.name, built.own_state()) if shipped else {}
+    # Published files are whole.
+    partial = shipped and isinstance(ZOO[saved.name].weights, Path)
+    included = included_weights(saved.name, built.own_state()) if partial else {}
     built.load_own_state(included | saved.tensors, origin)
     return _finish(built, target, precision)
 
@@ -107,8 +111,10 @@ def write_packaged(model: ZooModel) -> Path:
             raise WeightsError(f"{key} is not finite in half precision")
         if key not in included or not torch.equal(included[key], tensor):
             tensors[key] = tensor
-    path = PRETRAINED / f"{model.name}.safetensors"
+    path = packaged_file(PRETRAINED, model.name)
     Checkpoint(model.name, asdict(model.config), tensors).write(path)
+    if isinstance(ZOO[model.name].weights, HubFile):
+        write_record(PRETRAINED, model.name, None)
     return path
 
 
@@ -164,5 +170,5 @@ def _available(device: str | torch.device) -> torch.device:
 
 
 def _finish(model: ZooModel, device: torch.device, precision: str) -> ZooModel:
-    model.set_precision(precision)
-    return model.to(device).eval()
+    model.to(device).set_precision(precision)
+    return model.eval()

@@ -22,7 +22,8 @@ def detect(
     model: options.Model = "contact_rcnn",
     min_score: options.MinScore = None,
     device: options.Device = "auto",
-    precision: options.Precision = "float32",
+    precision: options.Precision = "auto",
+    side: options.Side = None,
     batch: options.Batch = None,
     fps: options.Fps = None,
     draw: options.Draw = True,
@@ -34,5 +35,5 @@ def detect(
     if not paths and out == DEFAULT_OUT:
         # Or the sample's record would later be counted among the user's own.
         out = out.with_name("sample")
-    loaded = options.load_model(model, device, precision, min_score=min_score)
+    loaded = options.load_model(model, device, precision, side=side, min_score=min_score)
     options.run_job(Job(loaded, batch, fps, draw), paths or [SAMPLE], out, cover_faces)

@@ -8,7 +8,7 @@ import typer
 import handzoo
 
 LIBRARIES = ("torch", "torchvision", "timm", "huggingface_hub", "safetensors", "Pillow", "av")
-EXTRAS = ("pillow-heif", "accelerate", "transformers")
+EXTRAS = ("pillow-heif", "accelerate", "transformers", "onnx", "onnxscript")
 
 
 def doctor() -> None:
@@ -17,6 +17,7 @@ def doctor() -> None:
 
     from handzoo.models.base import TRUNK_FILE
     from handzoo.models.cpu_math import has_fast_bfloat16
+    from handzoo.models.int8 import has_int8
     from handzoo.ops import native_status
     from handzoo.weights import Checkpoint, HubFile, WeightsError
     from handzoo.zoo import ZOO
@@ -31,7 +32,7 @@ def doctor() -> None:
             healthy &= library in EXTRAS
             _show(library, f"not installed: pip install {library}")
 
-    fastest = "bfloat16" if has_fast_bfloat16() else "float32"
+    fastest = "bfloat16" if has_fast_bfloat16() else "int8" if has_int8() else "float32"
     _show("CPU", f"{torch.get_num_threads()} threads; fastest with --precision {fastest}")
     gpus = [torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())]
     _show("GPU", ", ".join(gpus) or "none")

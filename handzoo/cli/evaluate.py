@@ -28,13 +28,14 @@ def evaluate(
         typer.Option("--out", "-o", file_okay=False, help="Folder for metrics.json and plots."),
     ] = None,
     device: options.Device = "auto",
-    precision: options.Precision = "float32",
+    precision: options.Precision = "auto",
+    side: options.Side = None,
 ) -> None:
     """Measure a model on labelled data, and print the figures as JSON."""
     from handzoo.atomic import replacing
     from handzoo.metrics import evaluation
 
-    loaded = options.load_model(model, device, precision)
+    loaded = options.load_model(model, device, precision, side=side)
     figures = evaluation.evaluate(loaded, evaluation.Request(data, sets or (), out), protocol)
     rounded = {name: None if math.isnan(n) else round(n, 4) for name, n in figures.items()}
     text = json.dumps(rounded, indent=1)

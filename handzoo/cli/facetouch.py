@@ -17,7 +17,8 @@ def facetouch(
     model: options.Model = "facetouch",
     min_score: options.MinScore = None,
     device: options.Device = "auto",
-    precision: options.Precision = "float32",
+    precision: options.Precision = "auto",
+    side: options.Side = None,
     batch: options.Batch = None,
     fps: options.Fps = None,
     draw: options.Draw = True,
@@ -29,11 +30,14 @@ def facetouch(
 ) -> None:
     """Count each person's face touches. Every picture and video written has its faces covered."""
     from handzoo.jobs.facetouch import FaceTouchJob
-    from handzoo.models.facetouch.model import FaceTouch
+    from handzoo.models.facetouch.touch_model import TouchModel
     from handzoo.video import BoutRules
 
     rules = BoutRules(start, keep, min_duration, max_gap)
-    loaded = options.load_model(model, device, precision, min_score=min_score)
-    if not isinstance(loaded, FaceTouch):
-        raise ValueError(f"{model} is a {loaded.name}, and this command needs a facetouch model")
+    loaded = options.load_model(model, device, precision, side=side, min_score=min_score)
+    if not isinstance(loaded, TouchModel):
+        raise ValueError(
+            f"{model} is a {loaded.name}, and this command needs a facetouch model "
+            "or a contact_rcnn_lite"
+        )
     options.run_job(FaceTouchJob(loaded, batch, fps, draw, gradcam, rules), paths, out)

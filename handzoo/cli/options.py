@@ -28,8 +28,15 @@ MinScore = Annotated[
 ]
 Device = Annotated[str, typer.Option(help="cpu, cuda, cuda:1, ...; auto takes a GPU if present.")]
 Precision = Annotated[
-    Literal["float32", "bfloat16", "float16"],
-    typer.Option(help="The trunk's type. `handzoo doctor` says which is fastest here."),
+    Literal["auto", "float32", "bfloat16", "float16", "int8"],
+    typer.Option(help="The trunk's type; auto is float16 on a GPU. `doctor` names the fastest."),
+]
+Side = Annotated[
+    int | None,
+    typer.Option(
+        help="The longer side at which a picture is analysed. More finds smaller hands, slower.",
+        show_default="the model's",
+    ),
 ]
 Batch = Annotated[
     int | None, typer.Option(min=1, help="Pictures at a time.", show_default="1; 8 on a GPU")
@@ -42,7 +49,7 @@ Draw = Annotated[bool, typer.Option(help="Save annotated pictures and videos.")]
 CoverFaces = Annotated[bool, typer.Option(help="Paint over the faces in every picture and video.")]
 
 
-def load_model(model: str, device: str, precision: str = "float32", **config: Any) -> ZooModel:
+def load_model(model: str, device: str, precision: str = "auto", **config: Any) -> ZooModel:
     """Load for a command. A `config` value of None, an option not given, keeps the model's own."""
     from handzoo.jobs.processes import choose_device
     from handzoo.zoo import load

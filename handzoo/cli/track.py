@@ -20,7 +20,8 @@ def track(
     model: options.Model = "intertracker",
     min_score: options.MinScore = None,
     device: options.Device = "auto",
-    precision: options.Precision = "float32",
+    precision: options.Precision = "auto",
+    side: options.Side = None,
     batch: options.Batch = None,
     fps: options.Fps = None,
     draw: options.Draw = True,
@@ -39,7 +40,7 @@ def track(
 
     rules = BoutRules(start, keep, min_duration, max_gap)
     loaded = options.load_model(
-        model, device, precision, min_score=min_score, tracker=None if tracker else False
+        model, device, precision, side=side, min_score=min_score, tracker=None if tracker else False
     )
     options.run_job(TrackJob(loaded, batch, fps, draw, rules=rules), videos, out, cover_faces)
 

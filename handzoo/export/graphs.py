@@ -3,18 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, fields
-from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.export import Dim
 
 from handzoo.models.base import FrameModel, ZooModel
 from handzoo.models.intertracker.motion import TrackState
 from handzoo.models.intertracker.tracker import SiameseTracker
-from handzoo.scene import Regions
 
-DETECTOR_OUTPUTS = {
+DETECTOR_OUTPUTS: dict[str, dict[str, tuple[str, ...]]] = {
     "contact_rcnn": {"hands": ("boxes", "scores", "contact", "right", "masks")},
     "contact_rcnn_lite": {
         "hands": ("boxes", "scores", "contact", "right"),
@@ -54,7 +51,9 @@ class Track(nn.Module):
         if len(columns) == 1:
             state = self.model.motion.start(frame, columns[0])
         else:
-            state = self.model.motion.step(frame, TrackState(**dict(zip(STATE, columns, strict=True))))
+            state = self.model.motion.step(
+                frame, TrackState(**dict(zip(STATE, columns, strict=True)))
+            )
         return [getattr(state, name) for name in STATE]
 
 

@@ -22,6 +22,7 @@ from handzoo.models.facetouch.counting import (
 )
 from handzoo.models.facetouch.cover import CoveredScene, steady
 from handzoo.models.facetouch.model import FaceTouch
+from handzoo.models.facetouch.touch_model import TouchModel
 from handzoo.records import read_records
 from handzoo.scene import Scene
 from handzoo.video import BoutRules, write_csv
@@ -30,19 +31,25 @@ from handzoo.zoo import load
 
 @dataclass
 class FaceTouchJob(Job):
-    model: FaceTouch
+    model: TouchModel
     gradcam: bool = False
     rules: BoutRules = TOUCH_RULES
     """Not among the settings: other rules need new bouts, but no new records."""
 
     command = "facetouch"
 
+    def __post_init__(self) -> None:
+        if self.gradcam and not isinstance(self.model, FaceTouch):
+            raise ValueError(f"{self.model.name} has no Grad-CAM; the facetouch model has")
+        self.model.start_covering()
+
     def settings(self) -> dict[str, Any]:
         return super().settings() | {"gradcam": self.gradcam}
 
     def render(self, scene: Scene) -> Image.Image:
         assert isinstance(scene, CoveredScene)
-        return scene.draw(heat=self.model.gradcam(scene) if self.gradcam else None)
+        heat = cast(FaceTouch, self.model).gradcam(scene) if self.gradcam else None
+        return scene.draw(heat=heat)
 
     def finish_run(self, out: Path, records: list[Path]) -> None:
         videos = []

@@ -33,13 +33,12 @@ class Job:
 
     def settings(self) -> dict[str, Any]:
         """Return, as JSON values, everything that changes the outputs. Add a subclass's options."""
-        types = {str(weight.dtype).removeprefix("torch.") for weight in self.model.parameters()}
         return {
             "command": self.command,
             "model": self.model.name,
             "weights_sha256": self.model.weights_hash(),
             "config": asdict(self.model.config),
-            "precision": "+".join(sorted(types - {"float32"})) or "float32",
+            "precision": self.model.precision,
             "fps": self.fps,
             "photo_side": self.photo_side,
         }

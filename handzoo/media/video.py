@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
+from typing import Any
 
 import av
 import numpy as np
@@ -27,6 +28,8 @@ BT709 = 1
 MAX_DECODER_THREADS = 4
 # Whole files' last packets and declared durations differ by a few audio frames.
 END_SLACK_SECONDS = 0.2
+# Before 19, which Python 3.10 cannot have, PyAV refuses a title that is not UTF-8 unless told.
+ANY_TAGS: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__ < "19" else {}
 
 
 @dataclass(frozen=True)
@@ -77,9 +80,7 @@ def _opened(path: str | Path) -> Iterator[tuple[InputContainer, av.VideoStream]]
     try:
         # FFmpeg would take the start of a relative name such as "12:30.mp4" for a protocol.
         container = av.open(
-            str(Path(path).absolute()),
-            options={"protocol_whitelist": "file"},
-            metadata_errors="replace",
+            str(Path(path).absolute()), "r", options={"protocol_whitelist": "file"}, **ANY_TAGS
         )
     except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
         raise MediaError(path, error.strerror) from None
@@ -106,7 +107,8 @@ def _opened(path: str | Path) -> Iterator[tuple[InputContainer, av.VideoStream]]
 
 
 def _rate(stream: av.VideoStream) -> Fraction:
-    return stream.guessed_rate or Fraction(30)
+    rate = stream.guessed_rate
+    return Fraction(rate.numerator, rate.denominator) if rate else Fraction(30)
 
 
 def _duration(container: InputContainer, stream: av.VideoStream) -> float | None:

@@ -21,8 +21,8 @@ from handzoo.models.base import ZooModel
 from handzoo.models.close_up import coverage, into_window
 from handzoo.models.facetouch.cover import CoveredScene
 from handzoo.models.facetouch.face_head import touch_of
-from handzoo.models.facetouch.model import FaceTouch
 from handzoo.models.facetouch.people import face_rows, label_bodies, main_person, stand_in_faces
+from handzoo.models.facetouch.touch_model import TouchModel
 from handzoo.models.frame import Frame
 from handzoo.scene import Regions, Scene
 
@@ -33,8 +33,9 @@ Decisions = tuple[Tensor, Tensor]
 
 
 def evaluate_touch(model: ZooModel, request: Request) -> dict[str, float]:
-    if not isinstance(model, FaceTouch):
+    if not isinstance(model, TouchModel):
         raise ValueError(f"{model.name} does not predict face touches")
+    model.start_covering()
     photos = read_touch_photos(request.data, request.sets)
     photos = [photo for photo in photos if photo.faces is not None or is_sorted_photo(photo)]
     if not photos:
@@ -52,7 +53,7 @@ def evaluate_touch(model: ZooModel, request: Request) -> dict[str, float]:
 
 @torch.no_grad()
 def measure_touch(
-    model: FaceTouch, frames: Iterable[Frame], photos: Sequence[Scene]
+    model: TouchModel, frames: Iterable[Frame], photos: Sequence[Scene]
 ) -> tuple[dict[str, float], dict[str, Decisions]]:
     """Return the figures, and the decisions behind each ROC curve."""
     if is_sorted_photo(photos[0]):
@@ -106,7 +107,7 @@ def covered_shares(cover: Tensor, faces: Tensor, grid: int = 16) -> Tensor:
     return F.pad(cells.view(len(faces), len(cover), grid**2), (0, 0, 0, 1)).amax(1).mean(1)
 
 
-def _body_decisions(model: FaceTouch, frame: Frame, scene: Scene, labels: Scene) -> Decisions:
+def _body_decisions(model: TouchModel, frame: Frame, scene: Scene, labels: Scene) -> Decisions:
     """Judge the fallback on each found body with a labelled face, as if that face were missed."""
     assert scene.bodies is not None and labels.faces is not None
     scores = model.touch(frame, stand_in_faces(scene.bodies.boxes), scene.hands).cpu()
@@ -116,7 +117,7 @@ def _body_decisions(model: FaceTouch, frame: Frame, scene: Scene, labels: Scene)
     return scores[known], truth[known] > THRESHOLD
 
 
-def _touch_of_picture(model: FaceTouch, frame: Frame) -> Tensor:
+def _touch_of_picture(model: TouchModel, frame: Frame) -> Tensor:
     (scene,) = model.analyse([frame])
     box, is_face = main_person(scene)
     return model.touch(frame, box if is_face else stand_in_faces(box), scene.hands)

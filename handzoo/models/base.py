@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from handzoo.media.pixels import Images, Picture, to_pixel_list, to_pixels
 from handzoo.media.prefetch import prefetched_batches
 from handzoo.models.frame import Frame, encode
+from handzoo.models.int8 import has_int8
 from handzoo.models.trunk import Trunk
 from handzoo.scene import Scene
 from handzoo.weights import FILE_NAME, Checkpoint, HubFile, WeightsError, digest, push
@@ -77,7 +78,7 @@ class ZooModel(nn.Module, ABC):
 
     @property
     def precision(self) -> str:
-        """What `set_precision` was last given."""
+        """The type that the trunk runs in."""
         return self._precision
 
     @property
@@ -128,14 +129,23 @@ class ZooModel(nn.Module, ABC):
         return self(images), state
 
     def set_precision(self, precision: str) -> None:
-        """Run the frozen trunk, which takes most of the time, in another floating-point type."""
-        if precision not in PRECISIONS:
-            raise ValueError(f"precision must be one of {', '.join(PRECISIONS)}, got {precision!r}")
+        """Run the frozen trunk, which takes most of the time, in another type.
+
+        "auto" is float16 on a CUDA GPU, and float32 elsewhere.
+        """
+        known = ("auto", *PRECISIONS, "int8")
+        if precision not in known:
+            raise ValueError(f"precision must be one of {', '.join(known)}, got {precision!r}")
         trunks = [module for module in self.modules() if isinstance(module, Trunk)]
+        if precision == "auto":
+            precision = "float16" if trunks and self.device.type == "cuda" else "float32"
         if not trunks and precision != "float32":
             raise ValueError(f"{self.name} runs in float32 only")
+        if precision == "int8" and not (self.device.type == "cpu" and has_int8()):
+            raise ValueError("int8 needs an x86 CPU")
         for trunk in trunks:
-            trunk.to(PRECISIONS[precision])
+            trunk.to(PRECISIONS.get(precision, torch.float32))
+            trunk.set_int8(precision == "int8")
         self._precision = precision
 
     def own_state(self) -> dict[str, Tensor]:
@@ -214,4 +224,4 @@ class TrunkModel(FrameModel):
         self.trunk = pretrained_trunk()
 
     def encode(self, images: Images) -> list[Frame]:
-        return encode(self.trunk, to_pixel_list(images))
+        return encode(self.trunk, to_pixel_list(images), self.config.side)

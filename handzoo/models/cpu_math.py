@@ -1,7 +1,8 @@
 """The trunk's matrix products, sent to oneDNN during CPU inference.
 
-Eager PyTorch gives float32 products to MKL, which runs at half speed on AMD processors and cannot
-fuse an activation or a residual. Everywhere else these are the plain PyTorch calls.
+Eager PyTorch gives float32 products to MKL, which leaves AVX-512 unused on AMD processors and
+cannot fuse an activation or a residual. Without AVX-512, MKL is the faster. There, as everywhere
+else, these are the plain PyTorch calls.
 """
 
 from __future__ import annotations
@@ -31,7 +32,10 @@ def linear(
         else:
             result = fused(x, weight, bias, "gelu" if gelu else "none", [], "none")
         return result
-    y = F.linear(x, weight, bias)
+    return finished(F.linear(x, weight, bias), add, gelu)
+
+
+def finished(y: Tensor, add: Tensor | None, gelu: bool) -> Tensor:
     if add is not None:
         return y + add
     return F.gelu(y) if gelu else y
@@ -63,7 +67,13 @@ def _suits_onednn(x: Tensor, *others: Tensor | None) -> bool:
         return False
     if not torch.backends.mkldnn.is_available():
         return False
-    return x.dtype == torch.float32 or (x.dtype == torch.bfloat16 and has_fast_bfloat16())
+    if x.dtype == torch.bfloat16:
+        return has_fast_bfloat16()
+    return x.dtype == torch.float32 and has_avx512()
+
+
+def has_avx512() -> bool:
+    return torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
 def has_fast_bfloat16() -> bool:

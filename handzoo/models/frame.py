@@ -17,11 +17,25 @@ from handzoo.boxes import pair
 from handzoo.models.trunk import PATCH, Trunk
 
 FRAME_SIDE = 518
+MIN_SIDE = 112
 FRAME_DEPTH = 9
 # Crops of the smallest hands that the trunk can find gain nothing from more pixels.
 DETAIL_SIDE = 2 * FRAME_SIDE
 
 T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class FrameConfig:
+    min_score: float = 0.0
+    side: int = FRAME_SIDE
+    """The longer side at which the trunk sees a picture."""
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.side, int) or not MIN_SIDE <= self.side <= DETAIL_SIDE:
+            raise ValueError(
+                f"side must be a whole number from {MIN_SIDE} to {DETAIL_SIDE}, got {self.side}"
+            )
 
 
 @dataclass
@@ -37,7 +51,9 @@ class Frame:
 
     def cell(self, features: Tensor, like: Tensor) -> Tensor:
         """Return the width and height of one cell of a [C, h, w] map that spans the picture."""
-        return pair(self.width, self.height, like) / pair(features.shape[-1], features.shape[-2], like)
+        return pair(self.width, self.height, like) / pair(
+            features.shape[-1], features.shape[-2], like
+        )
 
     def pool(self, features: Tensor, boxes: Tensor, size: int, samples: int = 2) -> Tensor:
         """RoIAlign a [C, h, w] map that spans the picture, to [N, C, size, size].

@@ -8,7 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from handzoo.models.cpu_math import attention, linear
+from handzoo.models.cpu_math import attention, finished, linear
+from handzoo.models.int8 import Int8Linear
 
 PATCH = 14
 WIDTH = 384
@@ -21,7 +22,7 @@ PIXEL_STD = (0.229, 0.224, 0.225)
 def normalise(pixels: Tensor) -> Tensor:
     """Standardise RGB [..., 3, H, W] in 0..255 by ImageNet's statistics."""
     mean, std = torch.tensor([PIXEL_MEAN, PIXEL_STD], device=pixels.device)[..., None, None]
-    return (pixels / 255 - mean) / std
+    return pixels.to(torch.float32, copy=True).mul_(1 / (255 * std)).sub_(mean / std)
 
 
 class LowRank(nn.Module):
@@ -55,19 +56,28 @@ class Block(nn.Module):
         self.norm2 = nn.LayerNorm(WIDTH, eps=1e-6)
         self.expand = nn.Linear(WIDTH, 4 * WIDTH)
         self.contract = nn.Linear(4 * WIDTH, WIDTH)
+        self.int8: dict[str, Int8Linear] = {}
+        """Stand-ins for the linear layers, if the trunk runs in int8."""
 
     def forward(self, x: Tensor, adapter: BlockAdapter | None = None) -> Tensor:
         def project(name: str, inputs: Tensor, residual: Tensor | None = None) -> Tensor:
-            layer = getattr(self, name)
             if adapter is not None:
-                update = getattr(adapter, name)(inputs, layer)
+                update = getattr(adapter, name)(inputs, getattr(self, name))
                 residual = update if residual is None else update + residual
-            return linear(inputs, layer.weight, layer.bias, add=residual)
+            return self._linear(name, inputs, add=residual)
 
         qkv = project("qkv", self.norm1(x)).unflatten(-1, (3, HEADS, -1))
         x = project("mix", attention(*qkv.unbind(2)).flatten(2), x)
-        hidden = linear(self.norm2(x), self.expand.weight, self.expand.bias, gelu=True)
-        return project("contract", hidden, x)
+        return project("contract", self._linear("expand", self.norm2(x), gelu=True), x)
+
+    def _linear(
+        self, name: str, x: Tensor, add: Tensor | None = None, gelu: bool = False
+    ) -> Tensor:
+        # Integers pass no gradient, and exist on the CPU only.
+        if self.int8 and x.is_cpu and x.numel() and not x.requires_grad:
+            return finished(self.int8[name](x), add, gelu)
+        layer = getattr(self, name)
+        return linear(x, layer.weight, layer.bias, add=add, gelu=gelu)
 
 
 class Trunk(nn.Module):
@@ -97,6 +107,15 @@ class Trunk(nn.Module):
                 x = block(x, adapter)
             x = F.layer_norm(x.float(), (WIDTH,), eps=1e-6)
         return x[:, 0], x[:, 1:].unflatten(1, grid).permute(0, 3, 1, 2)
+
+    def set_int8(self, wanted: bool) -> None:
+        for block in self.blocks:
+            assert isinstance(block, Block)
+            block.int8 = {
+                name: Int8Linear(layer.weight, layer.bias)
+                for name, layer in block.named_children()
+                if wanted and isinstance(layer, nn.Linear)
+            }
 
     def _embed(self, pixels: Tensor, grid: tuple[int, int]) -> Tensor:
         scaled = normalise(pixels).to(self.positions.dtype)

@@ -43,11 +43,13 @@ class HubFile:
         return path
 
 
-def push(folder: Path, repo: str, *, private: bool, token: str | None) -> str:
-    """Upload a saved model, keeping the repository's card if it has one. Returns the commit."""
+def push(
+    folder: Path, repo: str, *, private: bool, token: str | None, keep_card: bool = True
+) -> str:
+    """Upload a saved model, by default keeping the repository's own card. Returns the commit."""
     from huggingface_hub import HfApi
 
     api = HfApi(token=token)
     repo = api.create_repo(repo, private=private, exist_ok=True).repo_id
-    kept = ["README.md"] if api.file_exists(repo, "README.md") else None
+    kept = ["README.md"] if keep_card and api.file_exists(repo, "README.md") else None
     return api.upload_folder(repo_id=repo, folder_path=folder, ignore_patterns=kept).oid

@@ -130,3 +130,45 @@ def test_memory_empties_when_the_hands_have_left():
     for index, (scene, found, rank) in enumerate([seen()] * 3 + [seen(hands=())] * 30):
         memory.update(scene, index / 10, found, rank, 1.0)
     assert memory.held == [] and memory.hands.tracks == []
+
+
+class OnDevice(torch.Tensor):
+    """Counts the calls that would make the host wait for a GPU."""
+
+    waits = 0
+    READS = ("item", "tolist", "numpy", "__bool__", "__float__", "__int__", "nonzero")
+
+    @classmethod
+    def __torch_function__(cls, func, types, args=(), kwargs=None):
+        name = getattr(func, "__name__", "")
+        leaves = name == "cpu" or (name == "to" and isinstance(args[1], str))
+        cls.waits += leaves or name in cls.READS
+        result = super().__torch_function__(func, types, args, kwargs)
+        return result.as_subclass(torch.Tensor) if leaves else result
+
+
+class StillOnDevice(Still):
+    def step(self, frame, state):
+        return super().step(frame, state)._map(lambda column: column.as_subclass(OnDevice))
+
+
+def waits_for_a_frame(count):
+    corners = torch.arange(count)[:, None] * torch.tensor([200.0, 0, 200, 0])
+    hands, cups = (corners + torch.tensor(box) for box in (HAND, CUP))
+    contact = torch.tensor([0.1, 0, 0, 0.9]).expand(count, 4)
+    scene = Scene(2000, 240, Hands(hands.as_subclass(OnDevice), contact=contact))
+    found = Regions(cups, torch.ones(count))._map(lambda column: column.as_subclass(OnDevice))
+    memory = TrackingMemory(StillOnDevice())
+
+    def rank(objects):
+        return box_ops.iou(cups[:, None], objects.boxes).as_subclass(OnDevice)
+
+    for index in range(3):
+        OnDevice.waits = 0
+        linked = memory.update(scene, index / 10, found, rank, 1.0)
+    assert linked.objects.ids.tolist() == list(range(count))
+    return OnDevice.waits
+
+
+def test_more_hands_and_tracks_do_not_wait_for_a_gpu_more_often():
+    assert 0 < waits_for_a_frame(1) == waits_for_a_frame(7)

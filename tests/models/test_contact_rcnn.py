@@ -1,3 +1,5 @@
+import copy
+
 import pytest
 import torch
 
@@ -8,6 +10,7 @@ from handzoo.data.photos import read_labelled_photos
 from handzoo.media.photos import read_photo
 from handzoo.metrics.contact import contact_metrics
 from handzoo.metrics.evaluation import predict_photos
+from handzoo.models.int8 import Int8Linear, has_int8
 
 
 @pytest.fixture(scope="module")
@@ -80,3 +83,36 @@ def test_the_shipped_weights_work_on_everyday_photos(model, shared):
     figures = contact_metrics(predict_photos(model, labels), labels)
     assert figures["hand_ap"] > 0.75
     assert figures["object_ap"] > 0.65
+
+
+@pytest.mark.parametrize("precision", ["float16", "int8"])
+def test_a_faster_precision_gives_nearly_the_same_features(photo, precision):
+    if precision == "int8" and not has_int8():
+        pytest.skip("needs an x86 CPU")
+    small = {"side": 280}
+    exact = handzoo.load("contact_rcnn", **small).encode([photo])[0].tokens
+    fast = copy.deepcopy(handzoo.load("contact_rcnn", precision=precision, **small))
+    error = (fast.encode([photo])[0].tokens - exact).norm() / exact.norm()
+    assert exact.shape == (384, 20, 20)
+    assert 0 < error < {"float16": 0.01, "int8": 0.15}[precision]
+    assert not fast.predict(photo * 0).hands
+
+
+@pytest.mark.skipif(not has_int8(), reason="needs an x86 CPU")
+def test_an_int8_token_does_not_depend_on_its_batch():
+    torch.manual_seed(0)
+    layer, tokens = torch.nn.Linear(64, 32).requires_grad_(False), torch.randn(1, 3, 64)
+    tokens[0, 1] *= 1000
+    tokens[0, 2] = 7
+    rounded = Int8Linear(layer.weight, layer.bias)
+    torch.testing.assert_close(rounded(tokens)[:, :1], rounded(tokens[:, :1]))
+    assert ((rounded(tokens) - layer(tokens)).norm(dim=2) < 0.02 * layer(tokens).norm(dim=2)).all()
+
+
+def test_too_many_boxes_are_refused(model, photo):
+    many = torch.tensor([[0, 0, 9, 9]]).expand(1001, 4)
+    assert len(model.predict(photo, objects=many[1:]).hands)
+    with pytest.raises(ValueError, match="1001 objects for one picture, over the limit of 1000"):
+        model.predict(photo, objects=many)
+    with pytest.raises(ValueError, match="over the limit of 1000"):
+        handzoo.load("siamese_tracker").start(photo, many)

@@ -1,4 +1,3 @@
-import os
 from functools import partial
 
 import pytest
@@ -12,18 +11,6 @@ from handzoo.ops.native import builder
 CPU_TARGETS = {target.name: target for target in builder.cpu_targets()}
 # The largest error allowed, as a share of the largest expected value.
 TOLERANCES = {torch.float64: 1e-12, torch.float32: 2e-5, torch.float16: 2e-3, torch.bfloat16: 2e-2}
-
-
-@pytest.fixture(scope="session")
-def require():
-    """Skips a test whose tool is missing, except in strict CI, where that is a failure."""
-
-    def check(present, tool):
-        if not present:
-            in_strict_ci = builder.is_strict() and os.environ.get("CI") == "true"
-            (pytest.fail if in_strict_ci else pytest.skip)(f"needs {tool}")
-
-    return check
 
 
 @pytest.fixture(params=[*CPU_TARGETS, "reference", "cuda"])

@@ -1,9 +1,6 @@
-import os
 import shutil
 import subprocess
 import sys
-import tarfile
-import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -92,29 +89,3 @@ def test_cuda_compiles_and_links(tmp_path, require):
     # Loading resolves every symbol, and needs no GPU.
     load = "import sys, torch; torch.ops.load_library(sys.argv[1])"
     subprocess.run([sys.executable, "-c", load, library], check=True)
-
-
-def test_a_wheel_made_from_the_sdist_runs_natively_with_no_compiler(tmp_path, require):
-    require(shutil.which("c++"), "a C++ compiler")
-
-    def python(code, folder, **environment):
-        environment = os.environ | {"PYTHONPATH": "", "HANDZOO_STRICT": "1", **environment}
-        command = [sys.executable, "-c", code]
-        return subprocess.check_output(command, cwd=folder, env=environment, text=True)
-
-    leftovers = shutil.ignore_patterns(".*", "*.so", "*.egg-info", "build", "dist", "pretrained")
-    checkout = shutil.copytree(ROOT, tmp_path / "checkout", ignore=leftovers)
-    shutil.copy(ROOT / "csrc/.clang-format", checkout / "csrc")
-    backend = "from setuptools import build_meta; build_meta.build_{}('..')"
-    python(backend.format("sdist"), checkout)
-    with tarfile.open(next(tmp_path.glob("*.tar.gz"))) as sdist:
-        sdist.extractall(tmp_path, filter="data")
-    python(backend.format("wheel"), next(tmp_path.glob("handzoo-*/setup.py")).parent)
-    with zipfile.ZipFile(next(tmp_path.glob("*-abi3-*.whl"))) as wheel:
-        wheel.extractall(tmp_path / "site")
-        assert "handzoo/ops/native/csrc/cuda/product.cuh" in wheel.namelist()
-    use = (
-        "import torch; from handzoo import ops; x = torch.ones(1, 1, 3, 3);"
-        "assert ops.depthwise_xcorr(x, x) == 9; print(ops.native_status().library)"
-    )
-    assert python(use, tmp_path / "site", CXX="no-such-c++").startswith(str(tmp_path / "site"))

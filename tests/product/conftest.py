@@ -1,10 +1,13 @@
 import os
+import runpy
 import subprocess
 import sys
 from pathlib import Path
+from threading import Thread
 
 import pytest
 import torch
+from huggingface_hub import constants
 from PIL import Image
 from typer.testing import CliRunner
 
@@ -82,3 +85,21 @@ def python():
         )
 
     return run
+
+
+@pytest.fixture
+def hub(tmp_path, monkeypatch):
+    with runpy.run_path(str(HERE / "stand_in_hub.py"))["StandInHub"]() as server:
+        settings = {
+            "ENDPOINT": server.url,
+            "HUGGINGFACE_CO_URL_TEMPLATE": server.url + "/{repo_id}/resolve/{revision}/{filename}",
+            "HF_HUB_CACHE": str(tmp_path / "cache"),
+            "HF_HUB_OFFLINE": False,
+            "HF_HUB_DISABLE_XET": True,
+        }
+        for name, value in settings.items():
+            monkeypatch.setattr(constants, name, value)
+        monkeypatch.setenv("HF_TOKEN", "stand-in")
+        Thread(target=server.serve_forever, args=[0.01]).start()
+        yield server
+        server.shutdown()

@@ -103,6 +103,13 @@ def test_sound_that_outlasts_the_picture_is_no_early_ending(tmp_path, picture, n
     assert len(list(read_video(path))) == 10
 
 
+def test_a_title_in_a_legacy_encoding_is_no_fault(tmp_path, picture):
+    path = encode(tmp_path / "a.avi", [picture()] * 3, "mpeg4")
+    assert b"Lavf" in path.read_bytes()
+    path.write_bytes(path.read_bytes().replace(b"Lavf", "café".encode("cp1252")))
+    assert len(list(read_video(path))) == 3
+
+
 def test_an_avi_cut_between_frames_is_truncated(tmp_path, picture):
     path = encode(tmp_path / "a.avi", [picture()] * 30, "mpeg4")
     with av.open(str(path)) as container:

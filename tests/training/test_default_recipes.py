@@ -43,6 +43,14 @@ def test_contact_rcnn_resumes_to_the_model_of_an_unbroken_run(labels, tmp_path, 
         recipes.train("contact_rcnn", labels, replace(run, seed=1))
 
 
+def test_the_lite_model_trains_stage_by_stage_as_in_one_go(labels, tmp_path):
+    run = Run(tmp_path / "whole", tmp_path / "cache", length=0.05)
+    whole = recipes.train("contact_rcnn_lite", labels, run)
+    for stages in (("dense",), ("hand",), ()):
+        recipes.train("contact_rcnn_lite", labels, replace(run, folder=tmp_path, stages=stages))
+    assert handzoo.load(tmp_path).weights_hash() == whole.weights_hash()
+
+
 def test_intertracker_trains_its_interaction_detector_alone(labels, tmp_path):
     run = Run(tmp_path, tmp_path / "cache", length=0.3)
     trained = recipes.train("intertracker", labels, run, start="intertracker").own_state()

@@ -8,16 +8,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from handzoo.boxes import sizes
+from handzoo.boxes import check_count, sizes
 from handzoo.models.base import TrunkModel
 from handzoo.models.contact.detector import HandDetector
 from handzoo.models.contact.findings import MIN_SCORE
-from handzoo.models.frame import Frame
+from handzoo.models.frame import Frame, FrameConfig
 from handzoo.scene import Scene
 
 
 @dataclass(frozen=True)
-class ContactConfig:
+class ContactConfig(FrameConfig):
     min_score: float = MIN_SCORE
     affinity: bool = True
     spatial: bool = True
@@ -65,6 +65,7 @@ def boxes_per_frame(kind: str, given: Any, frames: list[Frame]) -> list[Tensor]:
     for each in given:
         boxes = torch.as_tensor(each, dtype=torch.float32, device=frames[0].tokens.device)
         boxes = boxes if boxes.numel() else boxes.view(0, 4)
+        check_count(boxes, kind)
         if boxes.shape[1:] != (4,) or not (boxes.isfinite().all() & (sizes(boxes) >= 0).all()):
             raise ValueError(f"{kind} must be [K, 4] as x1, y1, x2, y2, got {boxes}")
         checked.append(boxes)

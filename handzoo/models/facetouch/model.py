@@ -34,7 +34,7 @@ from handzoo.models.facetouch.people import (
     stand_in_faces,
 )
 from handzoo.models.facetouch.touch_model import TouchModel
-from handzoo.models.frame import Frame
+from handzoo.models.frame import Frame, FrameConfig
 from handzoo.nn import FocalLoss
 from handzoo.scene import Hands, People, Regions, Scene
 
@@ -46,7 +46,7 @@ Detector = Callable[[Tensor], Mapping[str, Any]]
 
 
 @dataclass(frozen=True)
-class FaceTouchConfig:
+class FaceTouchConfig(FrameConfig):
     min_score: float = 0.45
     encoder: str = DEFAULT_ENCODER
     regime: str = "contrastive"

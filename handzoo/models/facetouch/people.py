@@ -123,6 +123,7 @@ def given_people(given: Mapping[str, Any], device: torch.device) -> dict[str, Pe
     for kind, boxes in given.items():
         rows = torch.as_tensor(boxes, dtype=torch.float32, device=device)
         rows = rows if rows.numel() else rows.view(0, 4)
+        box_ops.check_count(rows, kind)
         shaped = rows.shape[1:] in ((4,), (5,))
         if not (shaped and rows.isfinite().all() and (box_ops.sizes(rows[:, :4]) > 0).all()):
             raise ValueError(f"{kind} must be rows of x1, y1, x2, y2 and maybe a score, got {rows}")

@@ -25,6 +25,9 @@ class TouchModel(FrameModel):
         """Whether its scenes come from `describe`."""
         return True
 
+    def start_covering(self) -> None:
+        """Make `covers_faces` true."""
+
     @abstractmethod
     def find_people(self, frame: Frame) -> tuple[Regions, Regions]:
         """Return faces and bodies, with those that score under `min_score` and need a cover."""

@@ -8,6 +8,7 @@ from itertools import count
 
 import torch
 from torch import Tensor
+from torchvision.ops import nms
 
 from handzoo import boxes as box_ops
 from handzoo.models.frame import Frame
@@ -39,15 +40,16 @@ def link(scene: Scene, candidates: Regions, rank: Rank) -> Scene:
 
 
 def _scores(scene: Scene, objects: Regions, rank: Rank) -> Tensor:
+    """Return the link scores on the CPU, where reading each one does not wait for a GPU."""
     if len(scene.hands) and len(objects):
-        return rank(objects).clone()
-    return objects.boxes.new_zeros(len(scene.hands), len(objects))
+        return rank(objects.to(scene.hands.boxes.device)).cpu().clone()
+    return torch.zeros(len(scene.hands), len(objects))
 
 
 def _best(hands: Hands, scores: Tensor) -> list[int]:
     if not scores.numel():
         return [-1] * len(hands)
-    touching = hands.column("contact")[:, OBJECT] >= IN_CONTACT
+    touching = hands.column("contact")[:, OBJECT].cpu() >= IN_CONTACT
     rows: list[int] = torch.where(touching, scores.argmax(1), -1).tolist()
     return rows
 
@@ -56,8 +58,9 @@ def _with_links(scene: Scene, pool: Regions, rows: list[int]) -> tuple[Scene, li
     """Return the scene with only the linked rows of `pool` as its objects, and those rows."""
     used = sorted(set(rows) - {-1})
     links = [used.index(row) if row >= 0 else -1 for row in rows]
-    hands = replace(scene.hands, object=pool.boxes.new_tensor(links, dtype=torch.long))
-    return replace(scene, hands=hands, objects=pool[used]), used
+    device = scene.hands.boxes.device
+    hands = replace(scene.hands, object=torch.tensor(links, dtype=torch.long, device=device))
+    return replace(scene, hands=hands, objects=pool[used].to(device)), used
 
 
 @dataclass(eq=False)
@@ -97,6 +100,7 @@ class TrackingMemory:
         What is new has the id -1. If the next update confirms it, that gives it its id here too.
         """
         elapsed, self._time = time - self._time, time
+        candidates = candidates.to("cpu")
         hands = self.hands.update(scene.hands.boxes, time, scene.hands.right)
         if (right := scene.hands.right) is not None:
             steady = right.new_tensor([hand.trait for hand in hands])
@@ -144,9 +148,9 @@ class TrackingMemory:
         if self.held:
             states = [held.motion for held in self.held if held.motion is not None]
             state = self.motion.step(frame, TrackState.cat(states))
+            boxes, scores = state.boxes.cpu(), state.scores.tolist()
             for row, held in enumerate(self.held):
-                held.motion = state[row : row + 1]
-                held.box, held.score = state.boxes[row], float(state.scores[row])
+                held.motion, held.box, held.score = state[row : row + 1], boxes[row], scores[row]
         return _distinct([held for held in self.held if held.score >= MIN_TRACK_SCORE])
 
     def _by_overlap(self, candidates: Regions) -> list[Held]:
@@ -231,8 +235,8 @@ def _accrued(seconds: float, rising: bool, elapsed: float) -> float:
 
 def _distinct(objects: list[Held]) -> list[Held]:
     """Of tracks that have come to cover one object, keep the oldest."""
-    kept: list[Held] = []
-    for held in objects:
-        if all(box_ops.iou(held.box, other.box) <= SAME_OBJECT_IOU for other in kept):
-            kept.append(held)
-    return kept
+    if not objects:
+        return []
+    boxes = torch.stack([held.box for held in objects])
+    seniority = -torch.arange(len(objects), dtype=boxes.dtype)
+    return [objects[row] for row in nms(boxes, seniority, SAME_OBJECT_IOU).tolist()]

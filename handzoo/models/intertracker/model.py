@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from handzoo.models.base import TrunkModel
 from handzoo.models.contact.detector import HandDetector
 from handzoo.models.contact.findings import MIN_SCORE
-from handzoo.models.frame import Frame
+from handzoo.models.frame import Frame, FrameConfig
 from handzoo.models.intertracker.following import FollowingModel, Observation
 from handzoo.models.intertracker.interaction import InteractionDetector
 from handzoo.models.intertracker.memory import TrackingMemory, link
@@ -20,7 +20,7 @@ from handzoo.scene import Scene
 
 
 @dataclass(frozen=True)
-class InterTrackerConfig:
+class InterTrackerConfig(FrameConfig):
     min_score: float = MIN_SCORE
     tracker: bool = True
     """False links objects from frame to frame by overlap, without the motion module."""

@@ -84,7 +84,7 @@ class MotionModule(nn.Module):
 
     @torch.no_grad()
     def start(self, frame: Frame, boxes: Tensor) -> TrackState:
-        boxes = _fitted(boxes, frame)
+        boxes = _fitted(boxes.to(frame.tokens.device), frame)
         if boxes.shape[0] == 0:
             return TrackState(boxes, boxes[:, 0])
         first = self.network.describe(self.network.prepare(frame), boxes)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
@@ -12,22 +11,17 @@ from torch import Tensor
 from handzoo import boxes as box_ops
 from handzoo.media.pixels import Picture, to_pixels
 from handzoo.models.base import TrunkModel
-from handzoo.models.frame import Frame
+from handzoo.models.frame import Frame, FrameConfig
 from handzoo.models.intertracker.motion import Example, MotionModule, TrackState
 from handzoo.models.trunk import WIDTH
 from handzoo.scene import Regions, Scene
 
 
-@dataclass(frozen=True)
-class TrackerConfig:
-    min_score: float = 0.0
-
-
 class SiameseTracker(TrunkModel):
     name = "siamese_tracker"
-    Config = TrackerConfig
+    Config = FrameConfig
 
-    def __init__(self, config: TrackerConfig | None = None) -> None:
+    def __init__(self, config: FrameConfig | None = None) -> None:
         super().__init__(config)
         self.motion = MotionModule(WIDTH)
 
@@ -81,6 +75,7 @@ def _checked(boxes: Any, frame: Frame) -> Tensor:
     if given.numel() and (given.ndim > 2 or given.shape[-1:] != (4,)):
         raise ValueError(f"expected boxes [K, 4], got {list(given.shape)}")
     given = given.reshape(-1, 4)
+    box_ops.check_count(given, "boxes")
     usable = box_ops.areas(box_ops.clip(given, frame.width, frame.height)) > 0
     if len(bad := given[~(usable & given.isfinite().all(1))]):
         raise ValueError(

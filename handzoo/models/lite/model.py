@@ -23,7 +23,7 @@ from handzoo.models.contact.hand_head import (
 from handzoo.models.facetouch.face_head import MAX_FACES
 from handzoo.models.facetouch.people import find_bodies, hand_evidence
 from handzoo.models.facetouch.touch_model import TouchModel
-from handzoo.models.frame import Frame, map_by_shape, scaled
+from handzoo.models.frame import Frame, FrameConfig, map_by_shape, scaled
 from handzoo.models.lite.first_stage import FirstStage, MappedFrame
 from handzoo.models.lite.networks import CLOSE_UP_SIDE, STRIDE, LiteHandHead
 from handzoo.scene import CONTACT_STATES, Hands, People, Regions, Scene
@@ -35,16 +35,11 @@ FACE_IOU = 0.35
 
 
 @dataclass(frozen=True)
-class LiteConfig:
+class LiteConfig(FrameConfig):
     min_score: float = MIN_SCORE
     side: int = 512
-    """The longer side at which the first stage sees a picture."""
     cover_faces: bool = False
     """As facetouch does: add bodies and people's ids, and hide faces in drawings."""
-
-    def __post_init__(self) -> None:
-        if not isinstance(self.side, int) or not STRIDE <= self.side <= 4096:
-            raise ValueError(f"side must be a whole number from {STRIDE} to 4096, got {self.side}")
 
 
 class ContactRCNNLite(TouchModel):
@@ -60,6 +55,9 @@ class ContactRCNNLite(TouchModel):
     @property
     def covers_faces(self) -> bool:
         return self.config.cover_faces
+
+    def start_covering(self) -> None:
+        self.config = replace(self.config, cover_faces=True)
 
     def encode(self, images: Images) -> list[Frame]:
         pixels = to_pixel_list(images)

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from handzoo.models.contact.hand_head import HandCloseUps, HandReader
 from handzoo.models.dense import output_layer
+from handzoo.models.lite.folding import Foldable
 from handzoo.models.trunk import normalise
 
 FRAME_TRUNK = "mobilenetv4_conv_small"
@@ -47,7 +48,7 @@ class Mixer(nn.Module):
             ConvNormAct(channels, expansion * channels, 1),
             ConvNormAct(expansion * channels, channels, 1, apply_act=False),
         )
-        nn.init.constant_(self.update[-1].bn.weight, 0.3)
+        nn.init.constant_(self.update.get_parameter("2.bn.weight"), 0.3)
 
     def forward(self, x: Tensor) -> Tensor:
         update: Tensor = self.update(x)
@@ -58,7 +59,7 @@ def doubled(features: Tensor) -> Tensor:
     return F.interpolate(features, scale_factor=2.0)
 
 
-class FrameNetwork(nn.Module):
+class FrameNetwork(Foldable):
     def __init__(self) -> None:
         super().__init__()
         self.trunk = MobileNet(FRAME_TRUNK)
@@ -76,7 +77,7 @@ class FrameNetwork(nn.Module):
         )
         self.to(memory_format=torch.channels_last)
 
-    def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def run(self, pixels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Return features at stride 16, and the raw dense maps at strides 8 and 16."""
         *_, near, middle, far = self.trunk(pixels)
         features = self.merge(self.middle(middle) + doubled(self.far(far)))
@@ -84,7 +85,7 @@ class FrameNetwork(nn.Module):
         return features, self.fine(fine).float(), self.coarse(features).float()
 
 
-class CloseUpNetwork(nn.Module):
+class CloseUpNetwork(Foldable):
     def __init__(self) -> None:
         super().__init__()
         self.trunk = MobileNet(CLOSE_UP_TRUNK)
@@ -93,8 +94,8 @@ class CloseUpNetwork(nn.Module):
         )
         self.to(memory_format=torch.channels_last)
 
-    def forward(self, crops: Tensor) -> Tensor:
-        *_, middle, far = self.trunk(crops)
+    def run(self, pixels: Tensor) -> Tensor:
+        *_, middle, far = self.trunk(pixels)
         tokens: Tensor = self.merge(torch.cat([middle, doubled(far)], 1))
         return tokens
 
