@@ -95,11 +95,11 @@ def _opened(path: str | Path) -> Iterator[tuple[InputContainer, av.VideoStream]]
         streams = [stream for stream in container.streams.video if not stream.disposition & cover]
         if not streams:
             raise NotMediaError(path, "no video stream")
-        if streams[0].codec_context is None:
+        if (decoder := streams[0].codec_context) is None:
             raise MediaError(path, "FFmpeg has no decoder for its video stream")
-        check_size(path, streams[0].width, streams[0].height)
-        streams[0].thread_type = "AUTO"
-        streams[0].thread_count = min(torch.get_num_threads(), MAX_DECODER_THREADS)
+        check_size(path, decoder.width, decoder.height)
+        decoder.thread_type = "AUTO"
+        decoder.thread_count = min(torch.get_num_threads(), MAX_DECODER_THREADS)
         try:
             yield container, streams[0]
         except av.FFmpegError as error:

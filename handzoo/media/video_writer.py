@@ -41,7 +41,8 @@ class VideoWriter:
         if picture.width % 2 or picture.height % 2:
             rgb = np.pad(rgb, [(0, picture.height % 2), (0, picture.width % 2), (0, 0)], "edge")
         if self._last_stamp < 0:
-            self._stream.height, self._stream.width = rgb.shape[:2]
+            encoder = self._stream.codec_context
+            encoder.height, encoder.width = rgb.shape[:2]
         frame = self._scaler.reformat(
             av.VideoFrame.from_ndarray(rgb, "rgb24"),
             format="yuv420p",

@@ -11,7 +11,8 @@ from tqdm import tqdm
 
 from handzoo import boxes as box_ops
 from handzoo.media.photos import read_photo
-from handzoo.models.contact.detector import MIN_SCORE, HandDetector
+from handzoo.models.contact.detector import HandDetector
+from handzoo.models.contact.findings import MIN_SCORE
 from handzoo.models.contact.hand_head import jitter
 from handzoo.models.frame import Frame, encode
 from handzoo.models.intertracker.hand_context import HandContext

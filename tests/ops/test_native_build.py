@@ -46,6 +46,12 @@ def test_without_a_compiler_the_reference_warns_once(nothing_built, monkeypatch,
     assert status.library is None and cause in status.problem
 
 
+def test_a_library_that_builds_and_cannot_load_is_named(tiny_sources):
+    tiny_sources.write_text("extern int absent; int answer = absent;")
+    with pytest.warns(RuntimeWarning, match="absent"):
+        assert correlate() == 9
+
+
 def test_strict_mode_forbids_the_reference(nothing_built, monkeypatch):
     monkeypatch.setenv("CXX", "no-such-c++")
     monkeypatch.setenv("HANDZOO_STRICT", "1")
