@@ -64,10 +64,8 @@ def test_a_detector_on_the_sample(detector):
 
 @pytest.mark.parametrize(("count", "scale"), [(1, 1), (7, 1), (7, 3)])
 def test_a_detector_with_hands(detector, shared, count, scale):
-    photo = read_photo(shared / "data/videos/demo/sign_eat.jpg")
-    (box,) = handzoo.load("contact_rcnn").predict(photo).hands.boxes[:1]
-    x1, y1, x2, y2 = box_ops.grow(box_ops.squares(box), 2.2).clamp(min=0).int().tolist()
-    tile = resize(photo[:, y1:y2, x1:x2], [160, 160])
+    photo = read_photo(shared / "data/videos/demo/coco_286523_phone_call.jpg")
+    tile = resize(photo[:, 270:586, 317:633], [160, 160])
     picture = torch.full((3, 480, 640), 128, dtype=torch.uint8)
     for place in range(count):
         y, x = (160 * n for n in divmod(place, 4))

@@ -102,7 +102,7 @@ def test_track_and_facetouch_find_events_with_it(shared, tmp_path):
     for name, table in (("track", "events.csv"), ("facetouch", "touches.csv")):
         command(name, video, "-o", tmp_path / name, "--fps", 10, "--no-draw")
         rows = csv.DictReader((tmp_path / name / table).read_text("utf-8-sig").splitlines())
-        assert any(float(row["duration"]) > 0.2 for row in rows)
+        assert any(float(row["end_time"]) - float(row["start_time"]) > 0.2 for row in rows)
 
 
 def test_the_shipped_weights_work_on_everyday_photos(model, shared):

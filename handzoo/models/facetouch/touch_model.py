@@ -6,7 +6,7 @@ from abc import abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, ClassVar, cast
 
 import torch
 from torch import Tensor
@@ -20,6 +20,9 @@ from handzoo.scene import Hands, People, Regions, Scene
 
 
 class TouchModel(FrameModel):
+    cover_score: ClassVar[float] = 1.0
+    """Lowers the cover's own thresholds, for a detector whose weak faces score less."""
+
     @property
     def covers_faces(self) -> bool:
         """Whether its scenes come from `describe`."""
@@ -40,10 +43,11 @@ class TouchModel(FrameModel):
         self, frame: Frame, hands: Hands, faces: Regions, bodies: Regions, given: Mapping[str, Any]
     ) -> CoveredScene:
         """Report the people of `find_people`, or else those `given`, and cover both."""
-        covers = [cover_of(faces, bodies, self.min_score)]
+        lowest = min(self.min_score, self.cover_score)
+        covers = [cover_of(faces, bodies, lowest)]
         if theirs := given_people(given, self.device):
             faces, bodies = theirs.get("faces", faces), theirs.get("bodies", bodies)
-            covers.append(cover_of(faces, bodies, self.min_score))
+            covers.append(cover_of(faces, bodies, lowest))
         faces, bodies = above(faces, self.min_score), above(bodies, self.min_score)
         rows = face_rows(faces.boxes, bodies.boxes)
         heads = torch.cat([faces.boxes, stand_in_faces(bodies.boxes[rows < 0])])

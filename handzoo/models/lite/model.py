@@ -28,9 +28,8 @@ from handzoo.models.lite.first_stage import FirstStage, MappedFrame
 from handzoo.models.lite.networks import CLOSE_UP_SIDE, STRIDE, LiteHandHead
 from handzoo.scene import CONTACT_STATES, Hands, People, Regions, Scene
 
-CLOSE_UP_SHARE = 0.6
+CLOSE_UP_SHARE = 0.7
 HAND_SHARE = 0.5
-MIN_FACE_PROPOSAL = 0.1
 FACE_IOU = 0.35
 
 
@@ -46,6 +45,7 @@ class ContactRCNNLite(TouchModel):
     name = "contact_rcnn_lite"
     Config = LiteConfig
     config: LiteConfig
+    cover_score = 0.07
 
     def __init__(self, config: LiteConfig | None = None) -> None:
         super().__init__(config)
@@ -99,7 +99,7 @@ class ContactRCNNLite(TouchModel):
 
     def find_people(self, frame: Frame) -> tuple[Regions, Regions]:
         maps = _mapped(frame).maps
-        faces = maps["faces"].detect(min(MIN_FACE_PROPOSAL, self.min_score), MAX_FACES, FACE_IOU)
+        faces = maps["faces"].detect(min(self.cover_score, self.min_score), MAX_FACES, FACE_IOU)
         return faces, find_bodies(maps["bodies"], faces)
 
     def touch(self, frame: Frame, heads: Tensor, hands: Hands) -> Tensor:
