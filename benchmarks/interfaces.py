@@ -1,14 +1,15 @@
 """Each feature through each interface, on an input and on one about ten times as large.
 
-python benchmarks/interfaces.py PHOTO [start | crowd | photo | video | files]...
+python benchmarks/interfaces.py PHOTO... [--only start | crowd | photo | video | files]...
 
-PHOTO shows a person with a hand in clear view.
+The first photo fills every input but the crowd, which is made of the hands in all of them.
 """
 
 import argparse
 import re
 import shutil
 from functools import partial
+from itertools import cycle
 from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
 
@@ -28,7 +29,7 @@ LITE = "--model", "contact_rcnn_lite"
 CELL = 72
 
 
-def start(picture, folder):
+def start(pictures, folder):
     hub = f"import torch; torch.hub.load({str(CHECKOUT)!r}, 'contact_rcnn', source='local')"
     programs = {
         "`import handzoo`": ["-c", "import handzoo"],
@@ -43,14 +44,16 @@ def start(picture, folder):
     print(markdown_table(["From a new process", "Seconds", "Peak MB"], rows))
 
 
-def crowd(picture, folder):
-    hand = handzoo.load("contact_rcnn").predict(picture).hands.boxes[0]
-    tile = picture.crop(box_ops.grow(box_ops.squares(hand), 1.7).tolist()).resize((CELL, CELL))
+def crowd(pictures, folder):
+    model, tiles = handzoo.load("contact_rcnn", min_score=0.7), []
+    for picture in pictures:
+        windows = box_ops.grow(box_ops.squares(model.predict(picture).hands.boxes), 1.9)
+        tiles += [picture.crop(window).resize((CELL, CELL)) for window in windows.tolist()]
     crowds, boxes = [], []
     for count in (5, 50):
         canvas = Image.new("RGB", (9 * CELL, 6 * CELL), "gray")
         corners = [(n % 9 * CELL, n // 9 * CELL) for n in range(count)]
-        for corner in corners:
+        for tile, corner in zip(cycle(tiles), corners):
             canvas.paste(tile, corner)
         crowds.append(from_pillow(canvas))
         boxes.append([[x, y, x + CELL, y + CELL] for x, y in corners])
@@ -87,12 +90,14 @@ def commands(title, variants, inputs, folder):
     print(markdown_table([title, "Small, s", "Large, s", "Small, MB", "Large, MB"], rows))
 
 
-def photo(picture, folder):
+def photo(pictures, folder):
     paths = []
     for size in ((2530, 1900), (8000, 6000)):
         paths.append(folder / f"{size[0]}.jpg")
         grain = Image.effect_noise(size, 8).convert("RGB")
-        ImageChops.add(ImageOps.fit(picture, size), grain, offset=-128).save(paths[-1], quality=90)
+        ImageChops.add(ImageOps.fit(pictures[0], size), grain, offset=-128).save(
+            paths[-1], quality=90
+        )
     variants = {"`detect`": ["detect"], "`facetouch`": ["facetouch"]}
     commands("4.8 and 48 megapixels", variants, paths, folder)
     model = handzoo.load("contact_rcnn")
@@ -100,12 +105,12 @@ def photo(picture, folder):
     print("`predict(path)`: {:.0f} and {:.0f} ms".format(*times.values()))
 
 
-def video(picture, folder):
+def video(pictures, folder):
     def clips(frames):
         paths = []
         for size in ((640, 360), (1920, 1080)):
             paths.append(folder / f"{frames}-{size[1]}.mp4")
-            frame = ImageOps.pad(picture, size)
+            frame = ImageOps.pad(pictures[0], size)
             with VideoWriter(paths[-1], 30) as writer:
                 for index in range(frames):
                     shift = abs(index % 20 - 10) * size[0] // 200
@@ -119,8 +124,8 @@ def video(picture, folder):
     commands("100 frames of 360p and 1080p", variants, clips(100), folder)
 
 
-def files(picture, folder):
-    ImageOps.contain(picture, (640, 480)).save(folder / "one.jpg")
+def files(pictures, folder):
+    ImageOps.contain(pictures[0], (640, 480)).save(folder / "one.jpg")
     folders = [folder / "500", folder / "5000"]
     for each in folders:
         each.mkdir()
@@ -132,10 +137,11 @@ def files(picture, folder):
 if __name__ == "__main__":
     parts = {part.__name__: part for part in (start, crowd, photo, video, files)}
     parser = argparse.ArgumentParser(usage=__doc__)
-    parser.add_argument("photo")
-    parser.add_argument("parts", nargs="*", default=list(parts))
+    parser.add_argument("photos", nargs="+")
+    parser.add_argument("--only", action="append", choices=parts)
     arguments = parser.parse_args()
-    for name in arguments.parts:
+    pictures = [to_pillow(read_photo(path)) for path in arguments.photos]
+    for name in arguments.only or parts:
         with TemporaryDirectory() as scratch, torch.no_grad():
-            parts[name](to_pillow(read_photo(arguments.photo)), Path(scratch))
+            parts[name](pictures, Path(scratch))
         print(flush=True)

@@ -1,10 +1,16 @@
 """The wall time and peak memory of a new Python process, on Linux or macOS."""
 
-import os
 import subprocess
 import sys
-import time
 from typing import NamedTuple
+
+# A child starts with its parent's peak memory as its own, so a small process stands in between.
+LAUNCHER = """
+import resource, subprocess, sys, time
+start = time.perf_counter()
+subprocess.run(sys.argv[1:], check=True)
+print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 
 
 class Cost(NamedTuple):
@@ -14,12 +20,7 @@ class Cost(NamedTuple):
 
 
 def cost_of(*arguments: object) -> Cost:
-    start = time.perf_counter()
-    command = [sys.executable, *map(str, arguments)]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
-        printed = process.stdout.read()
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"{' '.join(command)} failed")
-    megabytes = usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
-    return Cost(time.perf_counter() - start, megabytes, printed)
+    command = [sys.executable, "-c", LAUNCHER, sys.executable, *map(str, arguments)]
+    printed = subprocess.check_output(command, text=True)
+    seconds, peak = map(float, printed.split()[-2:])
+    return Cost(seconds, peak / (2**20 if sys.platform == "darwin" else 2**10), printed)

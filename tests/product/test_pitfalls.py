@@ -15,7 +15,7 @@ from handzoo.cli import app
 from handzoo.cli.detect import SAMPLE
 from handzoo.media.photos import read_photo
 
-GLOVE = torch.tensor([255.0, 180])
+GLOVE = torch.tensor([210.0, 228])
 
 
 def test_no_dependency_is_pinned_or_abandoned():
