@@ -34,7 +34,7 @@ Precision = Annotated[
 Side = Annotated[
     int | None,
     typer.Option(
-        help="The longer side at which a picture is analysed. More finds smaller hands, slower.",
+        help="The longer side at which a picture is analysed. More suits small hands.",
         show_default="the model's",
     ),
 ]

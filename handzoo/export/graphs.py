@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from handzoo.models.base import FrameModel, ZooModel
+from handzoo.models.facetouch.touch_model import TouchModel
 from handzoo.models.intertracker.motion import TrackState
 from handzoo.models.intertracker.tracker import SiameseTracker
 
@@ -71,6 +72,8 @@ def graphs_of(model: ZooModel) -> dict[str, Graph]:
     if not isinstance(model, FrameModel) or model.name not in DETECTOR_OUTPUTS:
         known = ", ".join([*DETECTOR_OUTPUTS, SiameseTracker.name])
         raise ValueError(f"{model.name} cannot be exported; these can: {known}")
+    if isinstance(model, TouchModel) and model.covers_faces:
+        raise ValueError("the face cover cannot be exported; load the model with cover_faces=False")
     parts = DETECTOR_OUTPUTS[model.name].items()
     outputs = [f"{part[:-1]}_{name}" for part, names in parts for name in names]
     return {"": Graph(Detect(model), {"image": image}, outputs)}

@@ -51,9 +51,8 @@ class Frame:
 
     def cell(self, features: Tensor, like: Tensor) -> Tensor:
         """Return the width and height of one cell of a [C, h, w] map that spans the picture."""
-        return pair(self.width, self.height, like) / pair(
-            features.shape[-1], features.shape[-2], like
-        )
+        rows, columns = features.shape[-2:]
+        return pair(self.width, self.height, like) / pair(columns, rows, like)
 
     def pool(self, features: Tensor, boxes: Tensor, size: int, samples: int = 2) -> Tensor:
         """RoIAlign a [C, h, w] map that spans the picture, to [N, C, size, size].

@@ -48,8 +48,8 @@ def train(model: ContactRCNNLite, photos: Sequence[Scene], run: Run) -> None:
 
     After `scout`, `hand` and `dense` can run side by side.
     """
-    taught_by = cast(ContactRCNN, zoo.load(ContactRCNN.name, device=run.device))
-    taught_by.trunk.to(run.dtype)
+    taught_by = cast(ContactRCNN, zoo.load(ContactRCNN.name))
+    taught_by.to(run.device).trunk.to(run.dtype)
     teacher = Teacher(taught_by, photos, run.cache)
     run.reseed("students")
     first, second = students(model.first, model.hand)

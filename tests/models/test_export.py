@@ -102,4 +102,6 @@ def test_what_cannot_be_exported_is_named(tmp_path):
         export_onnx(handzoo.load("intertracker"), tmp_path / "model.onnx")
     with pytest.raises(ValueError, match="float32"):
         export_onnx(handzoo.load("contact_rcnn", precision="bfloat16"), tmp_path / "model.onnx")
+    with pytest.raises(ValueError, match="face cover"):
+        export_onnx(handzoo.load("contact_rcnn_lite", cover_faces=True), tmp_path / "model.onnx")
     assert not list(tmp_path.iterdir())

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 import handzoo
+from handzoo.weights import Checkpoint
 from handzoo.zoo import ZOO
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -126,7 +127,7 @@ def test_a_release_gets_its_weights_from_the_hub(hub, publish, tmp_path):
     assert settings["weights_sha256"] == handzoo.load("contact_rcnn_lite").weights_hash()
     # A model that shares another's file in the package must be whole on the Hub.
     (tmp_path / "whole").write_bytes(hub.files("lab/intertracker")["model.safetensors"])
-    whole = handzoo.weights.Checkpoint.read(tmp_path / "whole").tensors
+    whole = Checkpoint.read(tmp_path / "whole").tensors
     assert {key.split(".")[0] for key in whole} == {"detector", "interaction", "tracking"}
 
 

@@ -43,11 +43,8 @@ class Pairing:
             distances = box_ops.gaps(hands, candidates) + 0.05 * apart
             count = min(NEIGHBOURS_PER_KIND, candidates.shape[0])
             nearest = distances.topk(count, largest=False).indices
-            rows.append(
-                torch.arange(hands.shape[0], device=hands.device)[:, None]
-                .expand_as(nearest)
-                .flatten()
-            )
+            own_rows = torch.arange(hands.shape[0], device=hands.device)
+            rows.append(own_rows[:, None].expand_as(nearest).flatten())
             boxes.append(candidates[nearest.flatten()])
             kinds.append(torch.full_like(rows[-1], kind))
         return torch.cat(rows), torch.cat(boxes), torch.cat(kinds)

@@ -60,9 +60,8 @@ class HandDetector(nn.Module):
                 frames, findings, neighbours or [{}] * len(frames), strict=True
             )
         ]
-        in_context = self.context(pairings).split(
-            [found.hands.boxes.shape[0] for found in findings]
-        )
+        counts = [found.hands.boxes.shape[0] for found in findings]
+        in_context = self.context(pairings).split(counts)
         for frame, found, logits in zip(frames, findings, in_context, strict=True):
             hands, close_ups = found.hands, found.close_ups
             hands.contact = logits.lerp(close_ups.contact, CLOSE_UP_SHARE).sigmoid()
