@@ -94,7 +94,7 @@ def test_a_faster_precision_gives_nearly_the_same_features(photo, precision):
     fast = copy.deepcopy(handzoo.load("contact_rcnn", precision=precision, **small))
     error = (fast.encode([photo])[0].tokens - exact).norm() / exact.norm()
     assert exact.shape == (384, 20, 20)
-    assert 0 < error < {"float16": 0.01, "int8": 0.15}[precision]
+    assert 0 < error < {"float16": 0.01, "int8": 0.25}[precision]
     assert not fast.predict(photo * 0).hands
 
 

@@ -1,4 +1,4 @@
-"""ONNX Runtime against PyTorch. They round resized pixels differently, hence the margins."""
+"""ONNX Runtime against PyTorch."""
 
 import json
 
@@ -15,6 +15,9 @@ from handzoo.cli.detect import SAMPLE
 from handzoo.export import export_onnx
 from handzoo.export.graphs import DETECTOR_OUTPUTS, STATE
 from handzoo.media.photos import read_photo
+
+# At these sizes no resizing is needed, which the two libraries round differently.
+TRUNK_SIZES = {"contact_rcnn": [392, 518], "contact_rcnn_lite": [384, 512]}
 
 
 def export(name, out):
@@ -38,14 +41,15 @@ def detector(request, tmp_path_factory):
 
 def assert_same_scene(model, session, picture):
     scene, outputs = model.predict(picture), run(session, picture)
+    exact = list(picture.shape[1:]) == TRUNK_SIZES[model.name]
     for part, names in DETECTOR_OUTPUTS[model.name].items():
         wanted, boxes = getattr(scene, part), outputs[f"{part[:-1]}_boxes"]
         assert boxes.shape == wanted.boxes.shape
         # Near ties in score may come in either order.
         rows = torch.cdist(wanted.boxes, boxes).argmin(1) if len(boxes) else []
-        assert (box_ops.iou(boxes[rows], wanted.boxes) > 0.95).all()
+        assert (box_ops.iou(boxes[rows], wanted.boxes) > (0.999 if exact else 0.9)).all()
         for name in names[1:]:
-            found, margin = outputs[f"{part[:-1]}_{name}"][rows], 0.15 if name == "masks" else 0.04
+            found, margin = outputs[f"{part[:-1]}_{name}"][rows], 1e-3 if exact else 0.15
             torch.testing.assert_close(found, getattr(wanted, name), atol=margin, rtol=0)
     return scene
 
@@ -62,15 +66,17 @@ def test_a_detector_on_the_sample(detector):
     assert (about["format_version"], about["weights_sha256"]) == (1, model.weights_hash())
 
 
-@pytest.mark.parametrize(("count", "scale"), [(1, 1), (7, 1), (7, 3)])
-def test_a_detector_with_hands(detector, shared, count, scale):
+@pytest.mark.parametrize(
+    ("count", "size"), [(1, None), (7, None), (7, [480, 640]), (7, [1440, 1920])]
+)
+def test_a_detector_with_hands(detector, shared, count, size):
     photo = read_photo(shared / "data/videos/demo/coco_286523_phone_call.jpg")
     tile = resize(photo[:, 270:586, 317:633], [160, 160])
     picture = torch.full((3, 480, 640), 128, dtype=torch.uint8)
     for place in range(count):
         y, x = (160 * n for n in divmod(place, 4))
         picture[:, y : y + 160, x : x + 160] = tile
-    picture = resize(picture, [480 * scale, 640 * scale])
+    picture = resize(picture, size or TRUNK_SIZES[detector[0].name])
     assert len(assert_same_scene(*detector, picture).hands) == count
 
 
