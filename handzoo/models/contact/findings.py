@@ -22,6 +22,7 @@ MIN_PROPOSAL_SCORE = 0.07
 SURE_PROPOSAL_SCORE = 0.65
 DUPLICATE_IOU = 0.5
 VOTE_IOU = 0.55
+MERGED_IOU = 0.65
 
 
 @dataclass
@@ -67,6 +68,9 @@ def _conclude(
     kept = nms(boxes, scores, DUPLICATE_IOU)
     kept = kept[(scores[kept] >= min_score) & (box_ops.areas(boxes[kept]) > 0)]
     votes = box_ops.votes(boxes[kept], boxes, scores, VOTE_IOU)
+    # Voting can pull two kept boxes onto one hand.
+    distinct = nms(votes @ boxes, scores[kept], MERGED_IOU)
+    kept, votes = kept[distinct], votes[distinct]
     merged = replace(
         close_ups[kept], contact=votes @ close_ups.contact, traits=votes @ close_ups.traits
     )
